@@ -1,0 +1,63 @@
+# make          build/epochfs
+# make unit     the C unit tests; SANITIZE=address,undefined or thread builds apart
+
+CFLAGS ?= -O2 -g
+SANITIZE ?=
+WERROR ?=
+
+comma := ,
+BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
+CACHE_PACKAGES := libcurl lmdb libzstd libxxhash libcrypto expat gumbo inih jansson
+PACKAGES := $(CACHE_PACKAGES) fuse3
+
+ALL_CPPFLAGS = -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 $(shell pkg-config --cflags $(PACKAGES)) \
+	$(CPPFLAGS)
+ALL_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
+	-Wvla $(if $(WERROR),-Werror) \
+	$(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer) \
+	$(CFLAGS)
+libs = $(shell pkg-config --libs $(1)) -lm $(LDLIBS)
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+
+CACHE_SOURCES := $(wildcard cache/*.c cache/*/*.c cache/*/*/*.c)
+CLI_SOURCES := $(wildcard fs/*.c tools/cli/*.c)
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
+BENCH_TOOLS := $(patsubst tools/bench/%.c,$(BUILD)/bench/%,$(wildcard tools/bench/*.c))
+HOOK := $(patsubst tools/%,$(BUILD)/%,$(wildcard tools/hook/*.py tools/hook/*/*.py))
+
+.PHONY: all unit bench-tools clean
+.SECONDARY:
+
+all: $(BUILD)/epochfs $(HOOK)
+
+$(BUILD)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/libcache.a: $(call objects,$(CACHE_SOURCES))
+	$(RM) $@
+	$(AR) qcs $@ $^
+
+$(BUILD)/epochfs: $(call objects,$(CLI_SOURCES)) $(BUILD)/libcache.a
+	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ $(call libs,$(PACKAGES)) -o $@
+
+$(BUILD)/hook/%.py: tools/hook/%.py
+	install -D -m 644 $< $@
+
+$(BUILD)/unit/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/libcache.a
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ $(call libs,$(CACHE_PACKAGES) cmocka) -o $@
+
+$(BUILD)/bench/%: $(BUILD)/obj/tools/bench/%.o
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ -lm -o $@
+
+bench-tools: $(BENCH_TOOLS)
+
+unit: $(UNIT_TESTS)
+	@set -e; for test in $^; do echo "$$test"; timeout 300 $$test; done
+
+clean:
+	$(RM) -r $(BUILD)
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

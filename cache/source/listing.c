@@ -1,0 +1,86 @@
+/* Collects a directory's entries and applies the naming rules that all sources share. */
+#include "cache/source/listing.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cache/util/log.h"
+
+static const char *objection(const char *name, size_t length)
+{
+    if (length == 0)
+        return "it is empty";
+    if (length <= 2 && memcmp(name, "..", length) == 0)
+        return "it would stand for a directory";
+    if (length > EFS_NAME_MAX)
+        return "it is longer than 255 bytes";
+    if (memchr(name, '/', length) || memchr(name, '\0', length))
+        return "it holds a slash or a NUL";
+    return NULL;
+}
+
+int efs_listing_add(struct efs_listing *l, const char *name, size_t name_length, bool is_directory,
+                    const struct efs_object_info *info, struct efs_error *err)
+{
+    static const struct efs_object_info unknown = {.size_bytes = EFS_SIZE_UNKNOWN};
+    const char *why = objection(name, name_length);
+    if (why) {
+        efs_log("/%s: skipping the name \"%.*s\": %s; rename it at the source", l->directory,
+                (int)efs_min(name_length, 300), name, why);
+        return 0;
+    }
+    if (l->count == EFS_LISTING_MAX_ENTRIES)
+        return efs_fail(err, -E2BIG, "/%s has more than %d entries; split it into subdirectories",
+                        l->directory, EFS_LISTING_MAX_ENTRIES);
+    if (l->count == l->capacity) {
+        size_t capacity = efs_max(l->capacity * 2, 64);
+        struct efs_listing_entry *entries = reallocarray(l->entries, capacity, sizeof *entries);
+        if (!entries)
+            return efs_fail_memory(err);
+        l->entries = entries;
+        l->capacity = capacity;
+    }
+    size_t name_at = l->names.length;
+    l->names.limit = (size_t)EFS_LISTING_MAX_ENTRIES * (EFS_NAME_MAX + 1);
+    efs_buffer_append(&l->names, name, name_length);
+    if (efs_buffer_append(&l->names, "", 1) < 0)
+        return efs_fail_memory(err);
+    l->entries[l->count++] = (struct efs_listing_entry){
+        .info = info ? *info : unknown, .name_at = name_at, .is_directory = is_directory};
+    return 0;
+}
+
+/* Among equal names the one to keep comes first: a directory, else the best described. */
+static int compare_entries(const void *left, const void *right, void *names)
+{
+    const struct efs_listing_entry *a = left, *b = right;
+    int order = strcmp((char *)names + a->name_at, (char *)names + b->name_at);
+    if (order == 0)
+        order = b->is_directory - a->is_directory;
+    if (order == 0)
+        order = (a->info.size_bytes == EFS_SIZE_UNKNOWN) - (b->info.size_bytes == EFS_SIZE_UNKNOWN);
+    return order;
+}
+
+void efs_listing_settle(struct efs_listing *l)
+{
+    if (l->count == 0)
+        return;
+    qsort_r(l->entries, l->count, sizeof *l->entries, compare_entries, l->names.data);
+    size_t kept = 1;
+    for (size_t i = 1; i < l->count; i++) {
+        if (strcmp(efs_listing_name(l, i), efs_listing_name(l, kept - 1)) != 0)
+            l->entries[kept++] = l->entries[i];
+        else if (l->entries[i].is_directory != l->entries[kept - 1].is_directory)
+            efs_log("/%s: the file \"%s\" is hidden by a directory of the same name; rename one",
+                    l->directory, efs_listing_name(l, i));
+    }
+    l->count = kept;
+}
+
+void efs_listing_free(struct efs_listing *l)
+{
+    free(l->entries);
+    efs_buffer_free(&l->names);
+    *l = (struct efs_listing){.directory = l->directory};
+}

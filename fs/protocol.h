@@ -1,0 +1,69 @@
+/* Control requests: how programs talk to a mount. Clients include this and nothing else of fs/.
+ *
+ * A request is one ioctl on any directory of the mount, so it works from a container that sees
+ * nothing else. The same buffer carries the reply. Numbers are in the machine's byte order. */
+#ifndef EFS_FS_PROTOCOL_H
+#define EFS_FS_PROTOCOL_H
+
+#include <stdint.h>
+#include <sys/ioctl.h>
+
+#define EFS_CONTROL_MAGIC 0x53465045U /* "EPFS" */
+#define EFS_CONTROL_VERSION 1
+#define EFS_FILESYSTEM_TYPE "fuse.epochfs"
+
+/* A successful reply's payload is a JSON object; fields may be added within a version. Every plan
+ * request but CLOSE renews the plan's lease and answers with its state:
+ *
+ *   plan           its id
+ *   appended       entries received; entry n is the n-th record appended, counted from 0
+ *   position       entries before this one are finished with
+ *   wanted         how many more entries the scheduler could use now, by the reader's pace
+ *   room           how many more it would take now
+ *   unknown        entries that name no file; they keep their place in the count
+ *   first_unknown  the number of the first such entry, or -1
+ *   failed         entries that could not be fetched
+ *   done_bytes     bytes of the entries finished with
+ *   uncached_bytes of a FILL plan: bytes that the disk cache had no room for */
+enum efs_control_op {
+    EFS_CONTROL_HELLO = 1,     /* answers pid, uid, source, prefetch, and plans: false if ignored */
+    EFS_CONTROL_STATS = 2,     /* answers as `epochfs stats --json` prints */
+    EFS_CONTROL_PLAN_OPEN = 3, /* `number` is an efs_control_plan_kind */
+    /* The payload is records, perhaps none. `number` says that the entries before it have been
+     * read; 0 says nothing. Takes all records, or with -ENOSPC none. */
+    EFS_CONTROL_PLAN_APPEND = 4,
+    EFS_CONTROL_PLAN_SEAL = 5,  /* no more records come: the plan ends by itself once read */
+    EFS_CONTROL_PLAN_CLOSE = 6, /* ends it now; `number` as for APPEND */
+};
+
+enum efs_control_plan_kind {
+    EFS_CONTROL_PLAN_DECLARED = 0, /* the mount finds out how far the reader is */
+    EFS_CONTROL_PLAN_FOLLOWED = 1, /* the client reports that as well */
+    EFS_CONTROL_PLAN_FILL = 2,     /* no reader: put the entries into the disk cache */
+};
+
+/* A record is this header, unaligned, and then its path: relative to the directory that the ioctl
+ * is made on, without a NUL. */
+struct __attribute__((packed)) efs_control_record {
+    uint64_t offset;
+    uint64_t length; /* 0: to the end of the file */
+    uint16_t path_length;
+};
+
+struct efs_control_message {
+    uint32_t magic;
+    uint16_t version;
+    uint16_t op;
+    /* In a reply: 0, or a negative errno with a message as the payload. -ENOENT: no such plan,
+     * perhaps because its lease ran out. -EPROTO: another version. */
+    int32_t status;
+    uint32_t length; /* of the payload in use */
+    uint64_t plan;
+    uint64_t number;
+    char payload[16344];
+};
+
+/* 0xfff8e501 on x86 and Arm. An ioctl carries at most 16,383 bytes. */
+#define EFS_CONTROL_IOCTL _IOWR(0xe5, 1, struct efs_control_message)
+
+#endif
