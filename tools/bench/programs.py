@@ -1,0 +1,90 @@
+"""Where the programs that the harness runs are found, and the environment that they get."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build"
+
+
+class Missing(Exception):
+    """A program or dataset is not installed. The message says how to get it."""
+
+
+def _place(variable: str, default: Path) -> Path:
+    return Path(os.environ.get(variable) or default).absolute()
+
+
+def _executable(path: Path, remedy: str) -> Path:
+    if not os.access(path, os.X_OK):
+        raise Missing(f"{path} is missing; {remedy}")
+    return path
+
+
+def _search(name: str, directories: list[str], remedy: str) -> Path:
+    found = shutil.which(name, path=os.pathsep.join(directories))
+    if found is None:
+        raise Missing(f"{name} is not installed; {remedy}")
+    return Path(found)
+
+
+def epochfs() -> Path:
+    return _executable(_place("EPOCHFS", BUILD / "epochfs"), "run `make`, or set EPOCHFS")
+
+
+def bench_tool(name: str) -> Path:
+    """A program from tools/bench/*.c, from the same build as epochfs if that has it."""
+    beside = _place("EPOCHFS", BUILD / "epochfs").parent / "bench" / name
+    path = beside if beside.exists() else BUILD / "bench" / name
+    return _executable(path, "run `make bench-tools`")
+
+
+def system_program(name: str) -> Path:
+    """A program from the distribution. Servers live in sbin, off an ordinary user's PATH."""
+    return _search(name, [*os.get_exec_path(), "/usr/sbin", "/sbin"], "run `make deps`")
+
+
+def conda_program(name: str) -> Path:
+    """minio or rclone."""
+    prefix = _place("EPOCHFS_CONDA_TOOLS", BUILD / "conda-tools")
+    remedy = "install micromamba and run `make deps`, or set EPOCHFS_CONDA_TOOLS"
+    return _search(name, [str(prefix / "bin"), *os.get_exec_path()], remedy)
+
+
+@functools.lru_cache(maxsize=None)
+def system_torch_python() -> Path:
+    """The distribution's Python with PyTorch, or the venv that stands in where it has none."""
+    probe = "import importlib.util as u; exit(not all(map(u.find_spec, ['torch', 'torchvision'])))"
+    for python in (Path("/usr/bin/python3"), BUILD / "venv-torch/bin/python"):
+        if python.exists() and subprocess.run([python, "-I", "-c", probe]).returncode == 0:
+            return python
+    raise Missing("/usr/bin/python3 lacks torch or torchvision; run `make deps`")
+
+
+def conda_torch_python() -> Path:
+    python = _place("EPOCHFS_CONDA_PYTHON", BUILD / "conda-torch/bin/python")
+    return _executable(
+        python, "install micromamba and run `make deps`, or set EPOCHFS_CONDA_PYTHON"
+    )
+
+
+def hermetic_environment(home: Path) -> dict[str, str]:
+    """This process's environment without the user's credentials, proxies, cache and logs."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("AWS_", "XDG_", "MINIO_", "RCLONE_"))
+        and not name.lower().endswith("_proxy")
+    }
+    environment.update(
+        HOME=str(home),
+        XDG_CACHE_HOME=str(home / ".cache"),
+        XDG_STATE_HOME=str(home / ".local/state"),
+        AWS_EC2_METADATA_DISABLED="true",
+    )
+    return environment
