@@ -1,0 +1,185 @@
+"""What cannot be followed is named once, and nothing of the hook's reaches the script."""
+
+import errno
+import itertools
+import os
+import pickle
+import signal
+import sys
+import traceback
+from unittest import mock
+
+import torch
+from epochfs_hook import loaders
+from recorder import OPEN, Refusal
+from torch.utils.data import IterableDataset, RandomSampler, Subset, WeightedRandomSampler
+from torchvision.datasets import DatasetFolder
+from world import loader_of, paths_of, without_hook
+
+
+def _twice(world, dataset, **options):
+    return world.compare(lambda: [b for _ in range(2) for b in loader_of(dataset, 4, **options)])
+
+
+def custom_sampler_is_named_and_not_run(world):
+    calls = []
+
+    class Backwards(RandomSampler):
+        def __iter__(self):
+            calls.append(1)
+            return reversed(list(super().__iter__()))
+
+    mount = world.mount()
+    dataset = world.folder(mount.path, 9)
+    _twice(world, dataset, sampler=Backwards(dataset))
+    world.expect_message("sampler Backwards")
+    assert len(calls) == 4 and mount.requests == 0
+
+
+def unknown_datasets_are_named(world):
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return iter(range(9))
+
+    class Doubled(DatasetFolder):
+        def __len__(self):
+            return 2 * len(self.samples)
+
+        def __getitem__(self, index):
+            return super().__getitem__(index % len(self.samples))
+
+    class Shifted(list):
+        def __getitem__(self, index):
+            return super().__getitem__(index) + 1
+
+    mount = world.mount()
+    for dataset, words in [
+        (Stream(), "Stream is iterable"),
+        (type("Odd\n\x1b", (list,), {})(range(9)), r"dataset Odd\n\x1b are not known"),
+        (world.folder(mount.path, 9, Doubled), "Doubled.samples does not hold a path"),
+        (Subset(world.folder(mount.path, 9), Shifted([1, 2])), "Subset.indices is a Shifted"),
+    ]:
+        _twice(world, dataset)
+        world.expect_message(words)
+
+
+def a_wrong_prediction_is_noticed(world):
+    mount = world.mount()
+    dataset = world.folder(mount.path, 20)
+    with mock.patch.object(RandomSampler, "__iter__", lambda _: iter(range(20))):
+        _twice(world, dataset, shuffle=True, num_workers=1)
+    world.expect_message("other indices")
+    assert [(plan.closed, plan.position) for plan in mount.plans] == [(True, 0)] * 2
+
+
+def a_mount_that_fails_is_named_and_the_other_followed(world):
+    def fail(op):
+        raise OSError(errno.ENOTCONN, os.strerror(errno.ENOTCONN))
+
+    def refuse(op):
+        if op == OPEN:
+            raise Refusal(errno.EPROTO)
+
+    good = world.mount("good")
+    for name, setting, words in [
+        ("off", {"takes_plans": False}, "ignores plans"),
+        ("dead", {"before_request": fail}, "not connected"),
+        ("other", {"before_request": refuse}, r"\nthanks"),
+        ("lacking", {"unknown": 1}, "names files that are not in"),
+    ]:
+        bad = world.mount(name)
+        vars(bad).update(setting)
+        read = paths_of(_twice(world, world.folder(bad.path, 9) + world.folder(good.path, 9)))
+        world.expect_message(str(bad.path), words)
+        assert good.finished() == [path for path in read if path.startswith(f"{good.path}/")]
+
+
+def _with_fault(script, step):
+    """Makes the step-th call within the hook raise. Also returns whether there was one."""
+    package = os.path.dirname(loaders.__file__)
+    calls = itertools.count()
+
+    def trace(frame, event, argument):
+        name = frame.f_code.co_filename
+        if name.startswith(package) and name != loaders.__file__ and next(calls) == step:
+            raise StopIteration if step % 2 else MemoryError
+
+    sys.settrace(trace)
+    try:
+        return script(), next(calls) > step
+    finally:
+        sys.settrace(None)
+
+
+def a_fault_at_any_step_leaves_the_script_alone(world):
+    mount = world.mount()
+    dataset = Subset(world.folder(mount.path, 3), [2, 0]) + world.folder(mount.path, 3)
+
+    def script():
+        torch.manual_seed(0)
+        return list(loader_of(dataset, 3, shuffle=True)), torch.rand(()).item()
+
+    expected = script()
+    for step in itertools.count():
+        # Python itself drops what is raised while it disposes of a generator.
+        with mock.patch("sys.unraisablehook"):
+            found, fired = _with_fault(script, step)
+        assert found == expected, step
+        lines = world.messages()
+        assert len(lines) <= 1 and all("epochfs: " in line for line in lines), (step, lines)
+        if not fired:
+            break
+    assert step > 100
+
+
+def interrupts_and_signal_handlers_reach_the_script(world):
+    def time_out(number, frame):
+        raise TimeoutError
+
+    mount = world.mount()
+    dataset = world.folder(mount.path, 200)
+    for handler, kind in (signal.default_int_handler, KeyboardInterrupt), (time_out, TimeoutError):
+        iterator = iter(loader_of(dataset, 40))
+        mount.before_request = lambda op: signal.raise_signal(signal.SIGUSR1)
+        previous = signal.signal(signal.SIGUSR1, handler)
+        try:
+            next(iterator)
+        except kind:
+            mount.before_request = lambda op: None
+        else:
+            raise AssertionError(f"{kind.__name__} was swallowed")
+        finally:
+            signal.signal(signal.SIGUSR1, previous)
+        assert len(list(iterator)) == 4
+        del iterator
+        assert mount.plans[-1].closed
+
+
+def tracebacks_are_unchanged(world):
+    def frames(loader):
+        try:
+            list(loader)
+        except (ZeroDivisionError, RuntimeError) as error:
+            return [tuple(frame) for frame in traceback.extract_tb(error.__traceback__)]
+        raise AssertionError("nothing was raised")
+
+    dataset = world.folder(world.mount().path, 9, loader=lambda _: 1 / 0)
+    for options in ({}, {"num_workers": 1}, {"sampler": WeightedRandomSampler([-1.0] * 9, 4)}):
+        with without_hook():
+            expected = frames(loader_of(dataset, **options))
+        assert frames(loader_of(dataset, **options)) == expected
+
+
+def loaders_pickle_as_before(world):
+    mount = world.mount()
+    loader = loader_of(world.folder(mount.path, 9), 4, shuffle=True)
+    before = pickle.dumps(loader)
+    iterator = iter(loader)
+    next(iterator)
+    assert mount.plans and pickle.dumps(loader) == before
+
+
+def a_closed_stderr_is_no_fault(world):
+    world.mount()
+    with mock.patch("sys.stderr", None):
+        assert list(loader_of([1, 2], 2)) == [[1, 2]]

@@ -1,0 +1,154 @@
+"""Keeps each mount told of its share of an epoch.
+
+Callers speak of positions in the epoch. A mount numbers only the entries that it has been sent.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+from collections import deque
+from itertools import islice
+
+from . import control, report
+from .report import Unfollowable
+
+_PATH_MAX = 4096
+
+
+class Plans:
+    """One plan for each mount, opened when there is something to send."""
+
+    def __init__(self) -> None:
+        self._owner = os.getpid()
+        self._plans: dict[str, _Plan] = {}
+        self._failed: set[str] = set()
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a forked child, which must leave its parent's plans alone."""
+        return os.getpid() != self._owner
+
+    @property
+    def wanted(self) -> int:
+        return max((plan.wanted for plan in self._plans.values()), default=0)
+
+    def add(self, position: int, mount: str, path: str) -> None:
+        plan = self._plans.get(mount)
+        if plan is None:
+            if mount in self._failed:
+                return
+            plan = self._plans[mount] = _Plan(mount)
+        plan.add(position, os.fsencode(path))
+
+    def finish_before(self, position: int) -> None:
+        for plan in self._plans.values():
+            plan.finish_before(position)
+
+    def send(self) -> None:
+        """Passes on what was added or finished. A mount that fails does not affect the others."""
+        for mount, plan in list(self._plans.items()):
+            try:
+                plan.send()
+            except Unfollowable as error:
+                report.explain(error)
+                self._failed.add(mount)
+                self._plans.pop(mount).close()
+
+    def close(self) -> None:
+        """Ends the plans. Whatever is added afterwards goes into new ones."""
+        while self._plans and not self.inherited:
+            self._plans.popitem()[1].close()
+
+
+class _Plan:
+    def __init__(self, mount: str) -> None:
+        self._mount = mount
+        self._id: int | None = None
+        # Entries not yet finished with, as (position in the epoch, record). Those already sent
+        # are kept in case the mount forgets the plan.
+        self._sent: deque[tuple[int, bytes]] = deque()
+        self._unsent: deque[tuple[int, bytes]] = deque()
+        self._finished = 0
+        self._reported = 0
+        self._wanted = 0
+        self._room = 0
+
+    @property
+    def wanted(self) -> int:
+        return max(min(self._wanted, self._room) - len(self._unsent), 0)
+
+    def add(self, position: int, path: bytes) -> None:
+        if len(path) < _PATH_MAX:  # a longer one cannot be opened, and might not fit a request
+            self._unsent.append((position, control.whole_file(path)))
+
+    def finish_before(self, position: int) -> None:
+        while self._sent and self._sent[0][0] < position:
+            self._sent.popleft()
+            self._finished += 1
+        while self._unsent and self._unsent[0][0] < position:
+            self._unsent.popleft()
+
+    def send(self) -> None:
+        try:
+            self._send()
+        except control.Refused as refusal:
+            if refusal.errno != errno.ENOENT:
+                raise
+            # The lease ran out while the script did something else.
+            self._unsent.extendleft(reversed(self._sent))
+            self._sent.clear()
+            self._id = None
+            self._finished = self._reported = 0
+            self._send()
+
+    def close(self) -> None:
+        if self._id is not None:
+            with contextlib.suppress(Unfollowable):  # the plan or the mount is gone already
+                control.request(self._mount, control.PLAN_CLOSE, self._id, self._finished)
+
+    def _send(self) -> None:
+        if not self._unsent and self._finished == self._reported:
+            return
+        if self._id is None:
+            self._id = self._open()
+        self._append_page(self._id)
+        while self._unsent and self._room > 0:
+            self._append_page(self._id)
+
+    def _open(self) -> int:
+        if not control.request(self._mount, control.HELLO).get("plans", True):
+            raise Unfollowable(
+                f"the mount at {self._mount} ignores plans (mount it with --prefetch auto)"
+            )
+        state = control.request(self._mount, control.PLAN_OPEN, number=control.PLAN_FOLLOWED)
+        self._wanted, self._room = state["wanted"], state["room"]
+        return int(state["plan"])
+
+    def _append_page(self, plan: int) -> None:
+        page = self._next_page()
+        try:
+            state = control.request(
+                self._mount, control.PLAN_APPEND, plan, self._finished, b"".join(page)
+            )
+        except control.Refused as refusal:
+            if refusal.errno != errno.ENOSPC:
+                raise
+            self._room = 0  # another plan took it; the next report will bring a fresh figure
+            return
+        self._sent.extend(self._unsent.popleft() for _ in page)
+        self._reported = self._finished
+        self._wanted, self._room = state["wanted"], state["room"]
+        if state["unknown"]:
+            report.cannot_follow(f"the dataset names files that are not in {self._mount}")
+
+    def _next_page(self) -> list[bytes]:
+        page = []
+        free_bytes = control.PAYLOAD_BYTES
+        for _, record in islice(self._unsent, self._room):
+            free_bytes -= len(record)
+            if free_bytes < 0:
+                break
+            page.append(record)
+        return page

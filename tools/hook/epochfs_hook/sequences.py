@@ -1,0 +1,47 @@
+"""Reads the containers that scripts keep indices and paths in, without running their code."""
+
+from __future__ import annotations
+
+import array
+import operator
+import sys
+from typing import Any, Iterable
+
+from .report import Unfollowable
+
+_BUILT_IN = (list, tuple, range, array.array)
+
+
+def is_plain(sequence: object) -> bool:
+    """Whether indexing and iterating it is known to have no side effects."""
+    kind = type(sequence)
+    return _is_array(sequence) or any(
+        all(
+            getattr(kind, name, None) is getattr(known, name)
+            for name in ("__getitem__", "__iter__")
+        )
+        for known in _BUILT_IN
+    )
+
+
+def plain(sequence: object, what: str) -> Any:
+    if not is_plain(sequence):
+        raise Unfollowable(f"{what} is a {type(sequence).__name__}, not a list, array or tensor")
+    return sequence
+
+
+def pick(sequence: Any, positions: list[int]) -> list[Any]:
+    if _is_array(sequence):
+        return list(sequence[positions].tolist())
+    return [sequence[position] for position in positions]
+
+
+def integers(values: Iterable[Any]) -> list[int]:
+    """Indices may also be numpy integers or tensors of one element."""
+    return list(map(operator.index, values))
+
+
+def _is_array(sequence: object) -> bool:
+    numpy = sys.modules.get("numpy")
+    kinds = (numpy.ndarray, numpy.memmap) if numpy else ()
+    return type(sequence) in (sys.modules["torch"].Tensor, *kinds)
