@@ -113,6 +113,7 @@ def minio(data: Path | None = None) -> Iterator[Minio]:
             MINIO_BROWSER="off",
             MINIO_UPDATE="off",
             MINIO_CALLHOME_ENABLE="off",
+            MINIO_API_ODIRECT="off",  # Serves from the page cache, as nginx does.
             MINIO_CI_CD="on",  # Accepts a data directory on the root disk.
         )
         command = [program, "server", "--quiet", "--address", f"127.0.0.1:{server.port}", data]

@@ -6,11 +6,14 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Callable, Iterator, Mapping, Sequence
+from typing import Callable, Iterator, Mapping, NoReturn, Sequence
+
+from bench.programs import Missing
 
 
 class Failure(Exception):
@@ -139,3 +142,20 @@ def output_of(
         words = " ".join(map(str, command))
         raise Failure(f"`{words}` exited with {child.returncode}:\n{errors}")
     return output
+
+
+def run_main(main: Callable[[], int]) -> NoReturn:
+    """Runs a command's main function. Any polite signal unwinds it once, and undisturbed."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+    def interrupt(number: int, _frame: object) -> None:
+        for each in numbers:
+            signal.signal(each, signal.SIG_IGN)
+        raise SystemExit(128 + number)
+
+    for number in numbers:
+        signal.signal(number, interrupt)
+    try:
+        sys.exit(main())
+    except (Failure, Missing) as error:
+        sys.exit(f"error: {error}")

@@ -46,7 +46,8 @@ def bench_tool(name: str) -> Path:
 
 def system_program(name: str) -> Path:
     """A program from the distribution. Servers live in sbin, off an ordinary user's PATH."""
-    return _search(name, [*os.get_exec_path(), "/usr/sbin", "/sbin"], "run `make deps`")
+    directories = [*os.get_exec_path(), "/usr/sbin", "/sbin", str(BUILD / "nginx/usr/sbin")]
+    return _search(name, directories, "run `make deps`")
 
 
 def conda_program(name: str) -> Path:

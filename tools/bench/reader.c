@@ -10,10 +10,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "cache/util/base.h"
-#include "cache/util/clock.h"
+
+#define SECOND_NS UINT64_C(1000000000)
 
 #define USAGE                                                                                      \
     "usage: reader [-r FILES_PER_SECOND] [-d] DIRECTORY LIST\n"                                    \
@@ -26,8 +28,17 @@ static struct {
 } list;
 
 static struct {
-    uint64_t bytes, reading_us, stalled_us;
+    uint64_t bytes, reading_ns, stalled_ns;
+    uint64_t *file_ns; /* one for each path */
 } totals;
+
+/* Microseconds are too coarse for a read from the page cache. */
+static uint64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * SECOND_NS + (uint64_t)now.tv_nsec;
+}
 
 static void load_list(const char *name)
 {
@@ -75,23 +86,44 @@ static void read_file(const char *path, bool drop)
     close(fd);
 }
 
-static void read_paced(uint64_t slot_us, bool drop)
+/* A slot of 0 means no pacing. */
+static void read_files(uint64_t slot_ns, bool drop)
 {
-    prctl(PR_SET_TIMERSLACK, 1);
-    uint64_t slot_end_us = efs_now_us();
+    uint64_t slot_end_ns = now_ns();
     for (size_t i = 0; i < list.count; i++) {
-        uint64_t start_us = efs_now_us();
+        uint64_t start_ns = now_ns();
         read_file(list.paths[i], drop);
-        uint64_t end_us = efs_now_us();
-        totals.reading_us += end_us - start_us;
-        slot_end_us += slot_us;
-        if (end_us > slot_end_us) {
-            totals.stalled_us += end_us - slot_end_us;
-            slot_end_us = end_us;
+        uint64_t end_ns = now_ns();
+        totals.file_ns[i] = end_ns - start_ns;
+        totals.reading_ns += end_ns - start_ns;
+        if (slot_ns == 0)
+            continue;
+        slot_end_ns += slot_ns;
+        if (end_ns > slot_end_ns) {
+            totals.stalled_ns += end_ns - slot_end_ns;
+            slot_end_ns = end_ns;
         }
-        struct timespec until = efs_timespec(slot_end_us);
+        struct timespec until = {(time_t)(slot_end_ns / SECOND_NS),
+                                 (long)(slot_end_ns % SECOND_NS)};
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
     }
+}
+
+static int compare_times(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+static void print_totals(uint64_t elapsed_ns)
+{
+    qsort(totals.file_ns, list.count, sizeof(*totals.file_ns), compare_times);
+    uint64_t median_ns = totals.file_ns[list.count / 2];
+    printf("{\"files\": %zu, \"bytes\": %" PRIu64 ", \"seconds\": %.6f, \"mean_us\": %.3f, "
+           "\"median_us\": %.3f, \"stalled_share\": %.6f}\n",
+           list.count, totals.bytes, (double)elapsed_ns / SECOND_NS,
+           (double)totals.reading_ns / 1e3 / (double)list.count, (double)median_ns / 1e3,
+           (double)totals.stalled_ns / (double)elapsed_ns);
 }
 
 int main(int argc, char **argv)
@@ -116,16 +148,13 @@ int main(int argc, char **argv)
     if (chdir(argv[optind]) < 0)
         err(1, "%s", argv[optind]);
 
-    uint64_t start_us = efs_now_us();
-    if (rate > 0) {
-        read_paced((uint64_t)(EFS_SECOND / rate), drop);
-    } else {
-        for (size_t i = 0; i < list.count; i++)
-            read_file(list.paths[i], drop);
-        totals.reading_us = efs_now_us() - start_us;
-    }
-    printf("{\"files\": %zu, \"bytes\": %" PRIu64 ", \"elapsed_us\": %" PRIu64
-           ", \"reading_us\": %" PRIu64 ", \"stalled_us\": %" PRIu64 "}\n",
-           list.count, totals.bytes, efs_now_us() - start_us, totals.reading_us, totals.stalled_us);
+    totals.file_ns = calloc(list.count, sizeof(*totals.file_ns));
+    if (!totals.file_ns)
+        err(1, "calloc");
+    prctl(PR_SET_TIMERSLACK, 1);
+
+    uint64_t start_ns = now_ns();
+    read_files(rate > 0 ? (uint64_t)(SECOND_NS / rate) : 0, drop);
+    print_totals(now_ns() - start_ns);
     return 0;
 }

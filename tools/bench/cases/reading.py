@@ -1,0 +1,127 @@
+"""A reader in C, where no Python hides what a file costs."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import time
+from functools import partial
+
+from bench import data
+from bench.link import Link
+from bench.results import MIB, Case, Figures, Row, at_most
+from bench.trial import SMALL_CACHE, Trial, load_into_page_cache
+
+PACE = ("-r", 1000)
+HOT_FILES = 2000
+HOT_SIZES_KB = (3, 39)
+HOT_PASSES = 7
+EPOCHS = (1, 2, 3)
+
+
+def wait_for_silence(relay: Link) -> None:
+    earlier = None
+    while (counts := relay.counts()) != earlier:
+        earlier = counts
+        time.sleep(0.25)
+
+
+def hot_path(size_kb: int, trial: Trial) -> Figures:
+    """Planned files are read at a pace, as nothing can stay ahead of a reader that has none."""
+    count = trial.scaled(HOT_FILES)
+    files = load_into_page_cache(data.random_files(trial.store, count, size_kb * 1000))
+    order = trial.shuffled_list(files)
+    relay = trial.http(files.root)
+    mounted = trial.mount(relay.url)
+    local = trial.read(files.root, order, files, *PACE)
+
+    list(os.walk(mounted))  # A dataset lists its files before it reads them.
+    trial.epochfs("plan", mounted, order)
+    wait_for_silence(relay)
+    planned = trial.read(mounted.path, order, files, *PACE)
+
+    passes = [
+        [trial.read(root, order, files)["mean_us"] for root in (files.root, mounted.path)]
+        for _ in range(HOT_PASSES)
+    ]
+    local_again_us, again_us = map(statistics.median, zip(*passes))
+    return {
+        "local_paced_us": local["mean_us"],
+        "local_paced_median_us": local["median_us"],
+        "planned_us": planned["mean_us"],
+        "planned_median_us": planned["median_us"],
+        "local_us": local_again_us,
+        "again_us": again_us,
+    }
+
+
+def hot_path_rows(size_kb: int) -> list[Row]:
+    name, limit, time_form = f"hot-{size_kb}", at_most(1.5), "{:.1f} us"
+    planned, paced = f"{name}.planned_us", f"{name}.local_paced_us"
+    again, local = f"{name}.again_us", f"{name}.local_us"
+    return [
+        Row(f"{size_kb} KB planned, mean over local", planned, "{:.2f}x", limit, over=paced),
+        Row("  epochfs, at 1,000 files/s", planned, time_form),
+        Row("  local, at 1,000 files/s", paced, time_form),
+        Row("  epochfs, median file", f"{name}.planned_median_us", time_form),
+        Row("  local, median file", f"{name}.local_paced_median_us", time_form),
+        Row(f"{size_kb} KB read before, mean over local", again, "{:.2f}x", limit, over=local),
+        Row("  epochfs", again, time_form),
+        Row("  local", local, time_form),
+    ]
+
+
+def paced_local(trial: Trial) -> Figures:
+    files = trial.jpegs()
+    trial.settle()
+    return trial.read(files.root, trial.shuffled_list(files), files, *PACE)
+
+
+def paced(trial: Trial) -> Figures:
+    """Files leave the page cache once read, as they would if the dataset did not fit in RAM."""
+    files = trial.jpegs()
+    relay = trial.http(files.root)
+    mounted = trial.mount(relay.url, *SMALL_CACHE)
+    figures = {}
+    for epoch in EPOCHS:
+        order = trial.shuffled_list(files, epoch)
+        before = relay.counts().bytes_to_client
+        trial.epochfs("plan", mounted, order)
+        result = trial.read(mounted.path, order, files, *PACE, "-d")
+        figures[f"stalled_{epoch}"] = result["stalled_share"]
+        figures[f"origin_{epoch}"] = (relay.counts().bytes_to_client - before) / files.total_bytes
+    return {
+        **figures,
+        "lead_mib": mounted.stats()["peak_lead_bytes"] / MIB,
+        "cpu_us": mounted.daemon.cpu_seconds() * 1e6 / len(files.names) / len(EPOCHS),
+        "peak_rss_mib": mounted.daemon.memory_bytes("VmHWM") / MIB,
+    }
+
+
+def paced_rows(epoch: int) -> list[Row]:
+    return [
+        Row(f"epoch {epoch}, time stalled", f"paced.stalled_{epoch}", "{:.1%}", at_most(0.05)),
+        Row("  origin bytes over bytes read", f"paced.origin_{epoch}", "{:.3f}x"),
+    ]
+
+
+CASES = [
+    Case(
+        "hot-path",
+        "open, read and close from C, against the local page cache",
+        {f"hot-{size_kb}": partial(hot_path, size_kb) for size_kb in HOT_SIZES_KB},
+        [row for size_kb in HOT_SIZES_KB for row in hot_path_rows(size_kb)],
+    ),
+    Case(
+        "paced",
+        f"`plan` and a C reader at 1,000 files/s, HTTP at 17 ms, {' '.join(SMALL_CACHE)}",
+        {"paced-local": paced_local, "paced": paced},
+        [
+            Row("local disk, time stalled", "paced-local.stalled_share", "{:.1%}"),
+            *(row for epoch in EPOCHS for row in paced_rows(epoch)),
+            Row("peak lead, by epochfs stats", "paced.lead_mib", "{:.1f} MiB"),
+            Row("daemon CPU a file", "paced.cpu_us", "{:.0f} us"),
+            Row("daemon peak RSS", "paced.peak_rss_mib", "{:.0f} MiB"),
+        ],
+    ),
+]

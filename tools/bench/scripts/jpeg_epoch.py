@@ -1,0 +1,87 @@
+"""The JPEG workload: a stock input pipeline that feeds a simulated accelerator. Prints JSON.
+
+With --learn a small real model takes the accelerator's place, and the script prints digests of
+the batches and the final weights instead.
+"""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import json
+import time
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms
+
+BATCH = 64
+WORKERS = 2
+STEP_SECONDS = 0.064
+CROP = 64
+
+
+def make_loader(root: str) -> DataLoader[Any]:
+    steps = [
+        transforms.RandomResizedCrop(CROP),
+        transforms.RandomHorizontalFlip(),
+        transforms.ToTensor(),
+    ]
+    images = datasets.ImageFolder(root, transforms.Compose(steps))
+    return DataLoader(images, batch_size=BATCH, shuffle=True, num_workers=WORKERS)
+
+
+def simulate(root: str, limit_seconds: float) -> dict[str, object]:
+    started = ended = time.monotonic()
+    loader = make_loader(root)
+    scan_seconds = time.monotonic() - started
+    samples = 0
+    arrivals = []
+    for _, labels in loader:
+        samples += len(labels)
+        arrivals.append((time.monotonic(), samples))
+        time.sleep(STEP_SECONDS)
+        ended = time.monotonic()
+        if ended - started > limit_seconds:
+            break
+    return {
+        "samples": samples,
+        "seconds": ended - started,
+        "scan_seconds": scan_seconds,
+        "arrivals": arrivals,
+    }
+
+
+def learn(root: str) -> dict[str, object]:
+    loader = make_loader(root)
+    classes = len(loader.dataset.classes)
+    model = nn.Sequential(nn.AvgPool2d(4), nn.Flatten(), nn.Dropout(0.1), nn.LazyLinear(classes))
+    model(torch.zeros(1, 3, CROP, CROP))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    batches = hashlib.sha256()
+    for _ in range(2):
+        for images, labels in loader:
+            batches.update(images.numpy().tobytes() + labels.numpy().tobytes())
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(images), labels).backward()
+            optimizer.step()
+    weights = b"".join(tensor.numpy().tobytes() for tensor in model.state_dict().values())
+    return {"batches": batches.hexdigest(), "weights": hashlib.sha256(weights).hexdigest()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="stop early")
+    parser.add_argument("--learn", action="store_true")
+    arguments = parser.parse_args()
+    torch.manual_seed(arguments.seed)
+    root = arguments.root
+    print(json.dumps(learn(root) if arguments.learn else simulate(root, arguments.seconds)))
+
+
+if __name__ == "__main__":
+    main()
