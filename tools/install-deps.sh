@@ -1,0 +1,189 @@
+#!/bin/sh
+# Installs what a job lacks on Debian or Ubuntu, and says what.
+#
+#   tools/install-deps.sh build|demo|bench|test|lint...
+#
+# Packages come from apt. Whatever does not goes under build/: environments from conda-forge, if
+# micromamba is there already, and venvs from PyPI. No service is started or enabled.
+set -eu
+
+BUILD_PACKAGES="gcc libc6-dev make pkg-config fuse3 libfuse3-dev libcurl4-openssl-dev liblmdb-dev
+    libzstd-dev libxxhash-dev libssl-dev libexpat1-dev libjansson-dev libgumbo-dev libinih-dev"
+TORCH_PACKAGES="python3-torch python3-torchvision"
+RUFF=ruff==0.16.9
+MYPY=mypy==2.3.0
+
+build=$(cd "$(dirname "$0")/.." && pwd)/build
+packages=
+want_torch=false want_nginx=false want_conda_tools=false want_conda_torch=false want_linters=false
+
+say() {
+    echo "deps: $*" >&2
+}
+
+fail() {
+    say "$*"
+    exit 1
+}
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        fail "sudo is missing; run this as root, then try again: $*"
+    fi
+}
+
+# Prints those of its arguments that are not installed.
+lacking() {
+    for package; do
+        dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+            printf '%s ' "$package"
+    done
+}
+
+offered() {
+    for package; do
+        LC_ALL=C apt-cache policy "$package" | grep -q 'Candidate: [0-9]' || return 1
+    done
+}
+
+has_torch() {
+    [ -x "$1" ] && "$1" -I -c 'import importlib.util as u, sys
+sys.exit(not all(map(u.find_spec, ["torch", "torchvision"])))'
+}
+
+has_nginx() {
+    PATH=$PATH:/usr/sbin command -v nginx >/dev/null || [ -x "$build/nginx/usr/sbin/nginx" ]
+}
+
+# Installing nginx would enable a service and start it on port 80. The program alone is enough,
+# so its package is unpacked under build/ and only the libraries that it needs are installed.
+nginx_package() {
+    if apt-cache depends nginx | grep -q 'Depends: libc6'; then echo nginx; else echo nginx-light; fi
+}
+
+nginx_libraries() {
+    LC_ALL=C apt-cache depends "$(nginx_package)" |
+        sed -n '/libnginx/d; s/^ *Depends: \(z\{0,1\}lib[^ ]*\)$/\1/p'
+}
+
+unpack_nginx() {
+    say "unpacking $(nginx_package) into $build/nginx, with no service"
+    download=$(mktemp -d)
+    (cd "$download" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$(nginx_package)")
+    dpkg-deb -x "$download"/*.deb "$build/nginx"
+    rm -r "$download"
+}
+
+install_packages() {
+    # shellcheck disable=SC2086 # Lists of package names are split on purpose.
+    missing=$(lacking $packages | xargs -rn1 | sort -u | xargs)
+    [ -n "$missing" ] || $want_torch || $want_nginx || return 0
+    say "updating apt's lists"
+    as_root apt-get -qq update
+    if $want_nginx; then
+        missing="$missing $(lacking $(nginx_libraries))"
+    fi
+    if $want_torch && offered $TORCH_PACKAGES; then
+        missing="$missing $TORCH_PACKAGES"
+        want_torch=false
+    elif $want_torch; then
+        missing="$missing $(lacking python3-venv)"
+    fi
+    set -- $missing
+    [ $# -gt 0 ] || return 0
+    say "installing with apt-get: $*"
+    as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+        apt-get -qq install --no-install-recommends "$@" >"$build/apt.log" ||
+        fail "apt-get failed; see above, and $build/apt.log"
+}
+
+# venv NAME REQUIREMENT...: the stamp is written last, so an interrupted attempt is made again.
+venv() {
+    prefix=$build/$1
+    shift
+    [ "$(cat "$prefix/requirements" 2>/dev/null)" != "$*" ] || return 0
+    say "installing from PyPI into $prefix: $*"
+    /usr/bin/python3 -m venv --clear "$prefix"
+    "$prefix/bin/pip" install --quiet "$@"
+    echo "$*" >"$prefix/requirements"
+}
+
+# conda NAME PACKAGE...
+conda() {
+    prefix=$build/$1
+    shift
+    if ! command -v micromamba >/dev/null; then
+        say "micromamba is not installed, so whatever needs $* is skipped"
+        return
+    fi
+    say "installing from conda-forge into $prefix: $*"
+    rm -rf "$prefix"
+    micromamba create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge "$@" || {
+        rm -rf "$prefix"
+        fail "micromamba could not install $*"
+    }
+}
+
+has_conda_program() {
+    PATH=${EPOCHFS_CONDA_TOOLS:-$build/conda-tools}/bin:$PATH command -v "$1" >/dev/null
+}
+
+[ $# -gt 0 ] || set -- unknown
+for job; do
+    packages="$packages $BUILD_PACKAGES"
+    case $job in
+    build) ;;
+    demo | bench | test)
+        packages="$packages python3 python3-pil"
+        want_torch=true want_nginx=true
+        ;;
+    lint)
+        packages="$packages libcmocka-dev clang-format clang-tidy python3-venv"
+        want_linters=true
+        ;;
+    *)
+        echo "usage: $0 build|demo|bench|test|lint..." >&2
+        exit 2
+        ;;
+    esac
+    case $job in demo | test) packages="$packages dataset-fashion-mnist" ;; esac
+    case $job in bench | test)
+        packages="$packages openssl python3-botocore"
+        want_conda_tools=true
+        ;;
+    esac
+    case $job in test)
+        packages="$packages libcmocka-dev python3-pytest python3-pytest-timeout python3-numpy
+            apache2-bin iproute2"
+        want_conda_torch=true
+        ;;
+    esac
+done
+
+if has_torch /usr/bin/python3 || has_torch "$build/venv-torch/bin/python"; then want_torch=false; fi
+if has_nginx; then want_nginx=false; fi
+
+mkdir -p "$build"
+if command -v apt-get >/dev/null; then
+    install_packages
+    if $want_nginx; then unpack_nginx; fi
+else
+    say "there is no apt-get; going on as if the like of these were installed:" $packages nginx
+fi
+if $want_torch; then
+    say "this release has no $TORCH_PACKAGES; PyPI's builds are several GB"
+    venv venv-torch torch torchvision
+fi
+if $want_conda_tools && ! { has_conda_program minio && has_conda_program rclone; }; then
+    conda conda-tools minio-server rclone
+fi
+if $want_conda_torch && ! has_torch "${EPOCHFS_CONDA_PYTHON:-$build/conda-torch/bin/python}"; then
+    conda conda-torch pytorch-cpu torchvision pillow
+fi
+if $want_linters; then
+    venv venv-lint "$RUFF" "$MYPY"
+fi

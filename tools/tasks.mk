@@ -1,0 +1,49 @@
+# make demo     trains on Fashion-MNIST three ways
+# make test     every test; ARGS goes to pytest
+# make bench    the benchmark; ARGS=--help lists its cases and options
+# make lint     format, static analysis and types
+# make deps     installs what all of these need; each also installs what it lacks itself
+
+PYTHON ?= /usr/bin/python3
+JOBS ?= $(shell nproc)
+ARGS ?=
+
+LINTERS := build/venv-lint/bin
+C_FILES = $(sort $(shell find $(wildcard cache fs loader tools tests) -name '*.[ch]'))
+HARNESS = EPOCHFS=$(abspath $(BUILD))/epochfs PYTHONPATH=tools $(PYTHON)
+# A make of its own builds in parallel, and only once the packages are there.
+BUILD_ALL = --no-print-directory -s $(if $(findstring -j,$(MAKEFLAGS)),,-j$(JOBS)) all bench-tools
+TASKS := demo test bench lint
+
+.PHONY: deps $(TASKS) $(TASKS:%=deps-%)
+
+deps:
+	@tools/install-deps.sh $(TASKS)
+
+$(TASKS:%=deps-%): deps-%:
+	@tools/install-deps.sh $*
+
+demo: deps-demo
+	@echo "Building $(BUILD)/epochfs"
+	@$(MAKE) $(BUILD_ALL)
+	@exec env $(HARNESS) -m bench.demo $(ARGS)
+
+bench: deps-bench
+	@$(MAKE) $(BUILD_ALL)
+	@exec env $(HARNESS) -m bench $(ARGS)
+
+test: deps-test
+	@echo "Building $(BUILD)/epochfs and the tests"
+	@$(MAKE) $(BUILD_ALL) $(UNIT_TESTS)
+	@$(MAKE) --no-print-directory unit
+	EPOCHFS=$(abspath $(BUILD))/epochfs $(PYTHON) -m pytest $(ARGS)
+
+lint: deps-lint
+	@echo clang-format
+	@clang-format --dry-run --Werror $(C_FILES)
+	$(LINTERS)/ruff check .
+	$(LINTERS)/ruff format --check .
+	$(LINTERS)/mypy tools
+	@echo clang-tidy
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -I FILE \
+		clang-tidy --quiet FILE -- -std=gnu11 -fno-caret-diagnostics $(ALL_CPPFLAGS)
