@@ -5,6 +5,8 @@
 #
 # Packages come from apt. Whatever does not goes under build/: environments from conda-forge, if
 # micromamba is there already, and venvs from PyPI. No service is started or enabled.
+#
+# shellcheck disable=SC2046,SC2086 # Lists of package names are split on purpose.
 set -eu
 
 BUILD_PACKAGES="gcc libc6-dev make pkg-config fuse3 libfuse3-dev libcurl4-openssl-dev liblmdb-dev
@@ -79,7 +81,6 @@ unpack_nginx() {
 }
 
 install_packages() {
-    # shellcheck disable=SC2086 # Lists of package names are split on purpose.
     missing=$(lacking $packages | xargs -rn1 | sort -u | xargs)
     [ -n "$missing" ] || $want_torch || $want_nginx || return 0
     say "updating apt's lists"
