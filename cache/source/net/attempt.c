@@ -1,0 +1,329 @@
+/* Sends one request through libcurl, hands its reply to the call, and follows redirects. */
+#include "cache/source/net/attempt.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cache/source/net/retry.h"
+#include "cache/source/net/url.h"
+
+#define MAX_REDIRECTS 10
+#define MAX_SECOND_CHANCES 3
+#define MAX_PROBE_FAILURES 3
+/* An unwanted body up to this size is read to its end, which saves the connection. */
+#define DRAIN_BYTES (16 * EFS_KIB)
+
+static bool carries_content(int status)
+{
+    return status == 200 || status == 203 || status == 206;
+}
+
+static bool is_redirect(int status)
+{
+    return (status >= 301 && status <= 303) || status == 307 || status == 308;
+}
+
+static bool asks_for_data(const struct efs_attempt *a)
+{
+    return !a->ask.is_head && !a->ask.is_page;
+}
+
+void efs_attempt_count(struct efs_attempt *a)
+{
+    struct efs_source_counters *counters = &a->wire->config.source->counters;
+    if (a->is_counted)
+        return;
+    a->is_counted = true;
+    counters->requests++;
+    counters->data_requests += asks_for_data(a);
+}
+
+static bool is_for_the_call(const struct efs_attempt *a)
+{
+    int status = a->answer.reply.status;
+    if (carries_content(status) || status == 416)
+        return true;
+    return a->ask.is_head && !is_redirect(status) &&
+           efs_retry_judge_status(status, NULL) == EFS_FAULT_LASTING;
+}
+
+static size_t on_header(char *line, size_t size, size_t length, void *context)
+{
+    (void)size;
+    struct efs_attempt *a = context;
+    if (a->has_head || !efs_reply_add_line(&a->answer.reply, line, length))
+        return length;
+    a->has_head = true;
+    a->heard_us = efs_now_us();
+    efs_attempt_count(a);
+    a->wire->answered(a);
+    a->is_refusal = !is_for_the_call(a);
+    if (!a->is_refusal)
+        a->verdict = a->call->ops->head(a->call, &a->answer);
+    bool is_long = !a->ask.is_head && a->answer.reply.length_bytes > DRAIN_BYTES;
+    return a->verdict != EFS_STEP_GO_ON && is_long ? 0 : length;
+}
+
+static size_t offer(struct efs_attempt *a, const char *bytes, size_t length)
+{
+    size_t repeated = efs_min(a->offered_bytes, length), taken = length - repeated;
+    a->offered_bytes -= repeated;
+    if (taken == 0)
+        return length;
+    enum efs_step step = a->call->ops->body(a->call, bytes + repeated, length - repeated, &taken);
+    a->body_bytes += taken;
+    if (asks_for_data(a))
+        a->wire->config.source->counters.data_bytes += taken;
+    if (step == EFS_STEP_PAUSE) {
+        a->offered_bytes = repeated + taken;
+        a->is_paused = true;
+        a->wire->paused(a);
+        return CURL_WRITEFUNC_PAUSE;
+    }
+    a->verdict = step;
+    uint64_t total = a->answer.reply.length_bytes;
+    bool is_near_end = total == EFS_SIZE_UNKNOWN ? step == EFS_STEP_DONE && !a->ask.is_page
+                                                 : total - a->body_bytes <= DRAIN_BYTES;
+    return step == EFS_STEP_GO_ON || is_near_end ? length : 0;
+}
+
+static size_t on_body(char *bytes, size_t size, size_t length, void *context)
+{
+    (void)size;
+    struct efs_attempt *a = context;
+    if (!a->has_head)
+        return 0;
+    if (a->is_refusal || a->verdict != EFS_STEP_GO_ON) /* heard_us stays: a drip is a stall */
+        return efs_buffer_append(&a->refusal, bytes, length) == 0 ? length : 0;
+    a->heard_us = efs_now_us();
+    return offer(a, bytes, length);
+}
+
+static int on_socket(void *context, curl_socket_t fd, curlsocktype purpose)
+{
+    (void)context;
+    (void)purpose;
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    return CURL_SOCKOPT_OK;
+}
+
+struct efs_attempt *efs_attempt_new(struct efs_wire *wire)
+{
+    struct efs_attempt *a = calloc(1, sizeof *a);
+    CURL *easy = a ? curl_easy_init() : NULL;
+    if (!easy) {
+        free(a);
+        return NULL;
+    }
+    a->wire = wire;
+    a->easy = easy;
+    a->ask.url.limit = a->redirect_url.limit = EFS_URL_MAX;
+    a->headers.limit = 2 * EFS_URL_MAX;
+    a->refusal.limit = DRAIN_BYTES;
+    curl_easy_setopt(easy, CURLOPT_PRIVATE, a);
+    curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(easy, CURLOPT_HEADERDATA, a);
+    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, a);
+    curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, on_socket);
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, a->detail);
+    curl_easy_setopt(easy, CURLOPT_SHARE, wire->sessions);
+    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    /* HTTP/2 would squeeze all requests into one TCP flow. */
+    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+#if LIBCURL_VERSION_NUM >= 0x075700
+    /* Else giving up on a slow name lookup waits for it. */
+    curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
+#endif
+    efs_trust_apply(&wire->trust, easy);
+    a->trusts_directory = wire->trust.prefers_directory;
+    return a;
+}
+
+void efs_attempt_free(struct efs_attempt *a)
+{
+    curl_easy_cleanup(a->easy);
+    efs_reply_free(&a->answer.reply);
+    efs_buffer_free(&a->ask.url);
+    efs_buffer_free(&a->redirect_url);
+    efs_buffer_free(&a->headers);
+    efs_buffer_free(&a->refusal);
+    free(a);
+}
+
+static void add_header(struct efs_attempt *a, const char *line)
+{
+    efs_buffer_append(&a->headers, line, strlen(line));
+}
+
+/* The list points into `headers`, so that a request allocates nothing for it. */
+static int build_headers(struct efs_attempt *a)
+{
+    const struct efs_client_config *config = &a->wire->config;
+    efs_buffer_clear(&a->headers);
+    add_header(a, "User-Agent: epochfs\n");
+    if (!a->ask.is_page)
+        add_header(a,
+                   config->wants_gzip ? "Accept-Encoding: gzip\n" : "Accept-Encoding: identity\n");
+    if (a->answer.had_range)
+        efs_buffer_printf(&a->headers, "Range: bytes=%" PRIu64 "-%" PRIu64 "\n", a->ask.first,
+                          a->ask.first + a->ask.length - 1);
+    if (!a->is_foreign)
+        config->signer.sign(config->signer.context, a->call, a->ask.is_head ? "HEAD" : "GET",
+                            a->answer.url, &a->headers);
+    if (a->headers.error)
+        return a->headers.error;
+    char *line = a->headers.data;
+    for (size_t i = 0; *line && i < EFS_COUNT(a->header_list); i++) {
+        a->header_list[i] = (struct curl_slist){.data = strsep(&line, "\n")};
+        if (i)
+            a->header_list[i - 1].next = &a->header_list[i];
+    }
+    return 0;
+}
+
+static enum efs_step send_request(struct efs_attempt *a, const struct efs_buffer *url)
+{
+    a->answer.url = url->data;
+    a->answer.had_range = a->ask.length && (a->redirects || !a->ask.range_after_redirect);
+    a->verdict = EFS_STEP_GO_ON;
+    a->has_head = a->is_refusal = a->is_paused = a->is_counted = false;
+    a->body_bytes = a->offered_bytes = 0;
+    a->sent_us = a->heard_us = efs_now_us();
+    a->detail[0] = '\0';
+    efs_buffer_clear(&a->refusal);
+    if (url->error || build_headers(a) < 0) {
+        efs_error_set(&a->call->error, -EIO, "the request is too long; shorten the URL");
+        return EFS_STEP_FAIL;
+    }
+    CURL *easy = a->easy;
+    if (a->trusts_directory != a->wire->trust.prefers_directory)
+        efs_trust_apply(&a->wire->trust, easy);
+    a->trusts_directory = a->wire->trust.prefers_directory;
+    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, a->header_list);
+    curl_easy_setopt(easy, a->ask.is_head ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
+    curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, a->ask.is_page ? "gzip" : NULL);
+    /* A typical sample arrives in one recv(); a long body is worth a larger buffer. */
+    curl_easy_setopt(easy, CURLOPT_BUFFERSIZE,
+                     (long)efs_clamp(a->ask.expected_bytes / 16, 48 * EFS_KIB, 256 * EFS_KIB));
+    /* Whatever silenced one connection may have silenced the idle ones too. */
+    curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)(a->call->stalls && a->call->failures));
+    a->is_added = curl_easy_setopt(easy, CURLOPT_URL, url->data) == CURLE_OK &&
+                  curl_multi_add_handle(a->wire->multi, easy) == CURLM_OK;
+    if (a->is_added)
+        return EFS_STEP_GO_ON;
+    efs_error_set(&a->call->error, -EIO, "libcurl cannot start a request; free some memory");
+    return EFS_STEP_RETRY;
+}
+
+enum efs_step efs_attempt_start(struct efs_attempt *a, struct efs_call *call)
+{
+    a->call = call;
+    a->redirects = 0;
+    a->is_foreign = false;
+    a->ask = (struct efs_ask){.url = a->ask.url};
+    efs_buffer_clear(&a->ask.url);
+    enum efs_step step = call->ops->prepare(call, &a->ask);
+    return step == EFS_STEP_GO_ON ? send_request(a, &a->ask.url) : step;
+}
+
+void efs_attempt_stop(struct efs_attempt *a)
+{
+    if (!a->is_added)
+        return;
+    /* Removal may flush what a pause held back, which must not reach the call. */
+    enum efs_step verdict = a->verdict;
+    a->verdict = EFS_STEP_DONE;
+    curl_multi_remove_handle(a->wire->multi, a->easy);
+    a->verdict = verdict;
+    a->is_added = false;
+}
+
+static enum efs_step follow_redirect(struct efs_attempt *a)
+{
+    struct efs_error *err = &a->call->error;
+    const struct efs_buffer *location = &a->answer.reply.location;
+    struct efs_url target;
+    int rc = a->redirects++ < MAX_REDIRECTS
+                 ? 0
+                 : efs_fail(err, -EIO, "it is the %dth in a row", MAX_REDIRECTS + 1);
+    if (rc == 0 && (location->error || !location->length))
+        rc = efs_fail(err, -EIO, "it names no URL");
+    if (rc == 0)
+        rc = efs_url_resolve(a->answer.url, location->data, &target, err);
+    if (rc == 0) {
+        size_t home_length = efs_url_path(a->ask.url.data) - a->ask.url.data;
+        a->is_foreign = strlen(target.origin) != home_length ||
+                        memcmp(target.origin, a->ask.url.data, home_length) != 0;
+        if (a->wire->config.has_secrets && strncmp(a->answer.url, "https:", 6) == 0 &&
+            strncmp(target.origin, "http:", 5) == 0)
+            rc = efs_fail(err, -EIO, "it leads from https to http, and the source has credentials");
+        efs_buffer_clear(&a->redirect_url);
+        efs_buffer_printf(&a->redirect_url, "%s%s%s", target.origin, target.path, target.query);
+        efs_url_free(&target);
+    }
+    if (rc == 0)
+        return send_request(a, &a->redirect_url);
+    efs_error_set(err, -EIO, "cannot follow a redirect: %s; mount the final URL, or fix the server",
+                  err->text);
+    return EFS_STEP_FAIL;
+}
+
+static enum efs_step judge_refusal(struct efs_attempt *a)
+{
+    struct efs_call *call = a->call;
+    const struct efs_signer *signer = &a->wire->config.signer;
+    int status = a->answer.reply.status;
+    enum efs_step step = EFS_STEP_GO_ON;
+    if (signer->judge && !a->is_foreign)
+        step = signer->judge(signer->context, call, &a->answer.reply, a->refusal.data ?: "",
+                             a->refusal.length);
+    if (step == EFS_STEP_AGAIN && call->second_chances++ >= MAX_SECOND_CHANCES)
+        return EFS_STEP_FAIL;
+    if (step != EFS_STEP_GO_ON)
+        return step;
+    if (is_redirect(status))
+        return follow_redirect(a);
+    if (efs_retry_judge_status(status, &call->error) != EFS_FAULT_LASTING)
+        return EFS_STEP_RETRY;
+    /* A signed URL may have expired on the way, and the first URL hands out a new one. */
+    bool may_renew = a->redirects && (status == 400 || status == 403);
+    return may_renew && call->second_chances++ < MAX_SECOND_CHANCES ? EFS_STEP_RETRY
+                                                                    : EFS_STEP_FAIL;
+}
+
+static enum efs_step judge_transport(struct efs_attempt *a, CURLcode code, bool is_probe)
+{
+    struct efs_call *call = a->call;
+    struct efs_trust *trust = &a->wire->trust;
+    if (code == CURLE_PEER_FAILED_VERIFICATION && trust->directory && !call->has_switched_trust) {
+        call->has_switched_trust = true;
+        trust->prefers_directory = !a->trusts_directory;
+        return EFS_STEP_AGAIN;
+    }
+    long os_errno = 0;
+    curl_easy_getinfo(a->easy, CURLINFO_OS_ERRNO, &os_errno);
+    enum efs_fault fault = efs_retry_judge_transport(code, a->detail, (int)os_errno, &call->error);
+    if (fault == EFS_FAULT_NO_SERVER && is_probe && call->failures >= MAX_PROBE_FAILURES)
+        return EFS_STEP_FAIL;
+    return fault == EFS_FAULT_LASTING ? EFS_STEP_FAIL : EFS_STEP_RETRY;
+}
+
+enum efs_step efs_attempt_conclude(struct efs_attempt *a, CURLcode code, bool is_probe)
+{
+    efs_attempt_stop(a);
+    efs_attempt_count(a);
+    if (a->verdict != EFS_STEP_GO_ON)
+        return a->verdict;
+    if (a->is_refusal)
+        return judge_refusal(a);
+    if (code == CURLE_OK && a->has_head)
+        return a->call->ops->end(a->call, &a->answer);
+    /* To libcurl, a connection that closes in the middle of the head has ended well. */
+    return judge_transport(a, code == CURLE_OK ? CURLE_PARTIAL_FILE : code, is_probe);
+}

@@ -1,0 +1,54 @@
+/* One request and its reply, with the redirects between them, on a reusable libcurl handle.
+ * For client.c alone; network thread only. */
+#ifndef EFS_SOURCE_NET_ATTEMPT_H
+#define EFS_SOURCE_NET_ATTEMPT_H
+
+#include "cache/source/net/client.h"
+#include "cache/source/net/trust.h"
+
+/* What all attempts of a client have in common. */
+struct efs_wire {
+    struct efs_client_config config;
+    CURLM *multi;
+    CURLSH *sessions;
+    struct efs_trust trust;
+    /* Called from inside libcurl, when a reply's head has come and when its body is paused. */
+    void (*answered)(struct efs_attempt *attempt);
+    void (*paused)(struct efs_attempt *attempt);
+};
+
+struct efs_attempt {
+    struct efs_link link; /* among the client's spare ones */
+    struct efs_wire *wire;
+    struct efs_call *call;
+    CURL *easy;
+    struct efs_ask ask;
+    struct efs_answer answer;
+    struct efs_buffer redirect_url, headers, refusal;
+    struct curl_slist header_list[12];
+    unsigned redirects;
+    enum efs_step verdict; /* once it is not GO_ON, the rest of the body is of no interest */
+    uint64_t sent_us, heard_us, body_bytes;
+    size_t offered_bytes; /* that the call took before a pause, and libcurl will offer again */
+    bool is_added, is_counted, is_foreign, has_head, is_refusal, is_paused, trusts_directory;
+    char detail[CURL_ERROR_SIZE];
+};
+
+/* NULL if memory is short. */
+struct efs_attempt *efs_attempt_new(struct efs_wire *wire);
+void efs_attempt_free(struct efs_attempt *a);
+
+/* Asks `call` what it wants and sends that. GO_ON means that the attempt is under way. */
+enum efs_step efs_attempt_start(struct efs_attempt *a, struct efs_call *call);
+
+/* Takes the transfer out of libcurl, which closes the connection if the reply is unfinished. */
+void efs_attempt_stop(struct efs_attempt *a);
+
+/* Stops a transfer that has ended with `code`, and says what follows: GO_ON if a redirect is now
+ * under way. With `is_probe`, a server that is not there is soon given up. */
+enum efs_step efs_attempt_conclude(struct efs_attempt *a, CURLcode code, bool is_probe);
+
+/* Counts the request in the source's statistics, unless that is done. */
+void efs_attempt_count(struct efs_attempt *a);
+
+#endif
