@@ -6,11 +6,12 @@
 #include "cache/source/http/http.h"
 #include "cache/source/local.h"
 #include "cache/source/net/url.h"
+#include "cache/source/s3/s3.h"
 
 static const struct {
     const char *scheme;
     int (*open)(const struct efs_source_config *, struct efs_source **, struct efs_error *);
-} schemes[] = {{"http", efs_http_open}, {"https", efs_http_open}};
+} schemes[] = {{"http", efs_http_open}, {"https", efs_http_open}, {"s3", efs_s3_open}};
 
 int efs_source_open(const struct efs_source_config *config, struct efs_source **out,
                     struct efs_error *err)

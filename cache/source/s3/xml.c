@@ -1,0 +1,294 @@
+/* Reads S3's XML with expat. */
+#include "cache/source/s3/xml.h"
+
+#include <expat.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "cache/source/net/reply.h"
+#include "cache/source/net/url.h"
+
+#define MAX_TEXT_BYTES (16 * EFS_KIB)
+#define MAX_DEPTH 16
+
+/* Calls `element` at the end of each element below a root of the right name. */
+struct walk {
+    const char *root;
+    void (*element)(struct walk *w, const char *name);
+    XML_Parser parser;
+    unsigned depth;         /* of the element at hand; the root's is 1 */
+    struct efs_buffer text; /* since the last tag */
+    bool has_root;
+    const char *problem;
+};
+
+struct page_walk {
+    struct walk walk;
+    struct efs_s3_page *page;
+    struct efs_s3_item item;
+    uint64_t tag;
+    bool has_key, has_truncation, has_token, is_encoded;
+    struct efs_buffer marker;
+    char minute[16]; /* of the last time read, since neighbours mostly share it */
+    int64_t minute_s;
+};
+
+struct fault_walk {
+    struct walk walk;
+    struct efs_s3_fault fault;
+};
+
+static void stop(struct walk *w, const char *problem)
+{
+    w->problem = w->problem ?: problem;
+    XML_StopParser(w->parser, XML_FALSE);
+}
+
+static const char *without_namespace(const char *name)
+{
+    const char *colon = strchr(name, ':');
+    return colon ? colon + 1 : name;
+}
+
+static void on_start(void *context, const char *name, const char **attributes)
+{
+    (void)attributes;
+    struct walk *w = context;
+    efs_buffer_clear(&w->text);
+    if (++w->depth == 1)
+        w->has_root = strcmp(without_namespace(name), w->root) == 0;
+    if (!w->has_root || w->depth > MAX_DEPTH)
+        stop(w, "it has unexpected elements");
+}
+
+static void on_text(void *context, const char *text, int length)
+{
+    struct walk *w = context;
+    if (efs_buffer_append(&w->text, text, (size_t)length) < 0)
+        stop(w, "an element is too long");
+}
+
+static void on_end(void *context, const char *name)
+{
+    struct walk *w = context;
+    if (!w->problem)
+        w->element(w, without_namespace(name));
+    efs_buffer_clear(&w->text);
+    w->depth--;
+}
+
+static void on_doctype(void *context, const char *name, const char *system, const char *public,
+                       int has_subset)
+{
+    (void)name;
+    (void)system;
+    (void)public;
+    (void)has_subset;
+    stop(context, "it has a document type");
+}
+
+static void walk_through(struct walk *w, const char *text, size_t length)
+{
+    w->text.limit = MAX_TEXT_BYTES;
+    w->parser = XML_ParserCreate(NULL);
+    if (!w->parser || efs_buffer_append(&w->text, "", 0) < 0 || length > INT_MAX) {
+        w->problem = "there is no memory for it";
+    } else {
+        XML_SetUserData(w->parser, w);
+        XML_SetElementHandler(w->parser, on_start, on_end);
+        XML_SetCharacterDataHandler(w->parser, on_text);
+        XML_SetStartDoctypeDeclHandler(w->parser, on_doctype);
+        /* S3 sends blanks to keep a slow reply alive. */
+        for (; length && (unsigned char)*text <= ' '; length--)
+            text++;
+        if (XML_Parse(w->parser, text, (int)length, XML_TRUE) != XML_STATUS_OK && !w->problem)
+            w->problem = XML_ErrorString(XML_GetErrorCode(w->parser));
+    }
+    XML_ParserFree(w->parser);
+    efs_buffer_free(&w->text);
+}
+
+static int64_t read_time(struct page_walk *p, const struct efs_buffer *text)
+{
+    if (text->length < sizeof p->minute + 3)
+        return 0;
+    if (memcmp(text->data, p->minute, sizeof p->minute) != 0) {
+        struct tm time = {0};
+        if (strptime(text->data, "%Y-%m-%dT%H:%M", &time) != text->data + sizeof p->minute)
+            return 0;
+        memcpy(p->minute, text->data, sizeof p->minute);
+        p->minute_s = timegm(&time);
+    }
+    const char *seconds = text->data + sizeof p->minute + 1;
+    uint64_t count = 0;
+    efs_take_number(&seconds, seconds + 2, &count);
+    return p->minute_s + (int64_t)count;
+}
+
+static void take_item_field(struct page_walk *p, const char *name)
+{
+    const struct efs_buffer *text = &p->walk.text;
+    const char *at = text->data, *end = at + text->length;
+    if (strcmp(name, "Key") == 0 || strcmp(name, "Prefix") == 0) {
+        p->has_key = true;
+        p->item.key_at = p->page->keys.length;
+        p->item.key.length = text->length;
+        if (efs_buffer_append(&p->page->keys, at, text->length + 1) < 0)
+            stop(&p->walk, "there is no memory for it");
+    } else if (strcmp(name, "Size") == 0) {
+        if (!efs_take_number(&at, end, &p->item.info.size_bytes) || at != end)
+            stop(&p->walk, "a size is not a number");
+    } else if (strcmp(name, "ETag") == 0) {
+        p->tag = strncmp(at, "W/", 2) == 0 ? 0 : efs_tag_hash(at, text->length);
+    } else if (strcmp(name, "LastModified") == 0) {
+        p->item.info.mtime_s = read_time(p, text);
+    }
+}
+
+static void add_item(struct page_walk *p, bool is_prefix)
+{
+    struct efs_s3_page *page = p->page;
+    if (page->count == page->capacity) {
+        size_t capacity = efs_max(page->capacity * 2, 64);
+        struct efs_s3_item *items = reallocarray(page->items, capacity, sizeof *items);
+        if (!items) {
+            stop(&p->walk, "there is no memory for it");
+            return;
+        }
+        page->items = items;
+        page->capacity = capacity;
+    }
+    if (p->tag && p->item.info.size_bytes != EFS_SIZE_UNKNOWN)
+        p->item.info.version = efs_version_from_tag(p->item.info.size_bytes, p->tag);
+    p->item.is_prefix = is_prefix;
+    page->items[page->count++] = p->item;
+    p->item = (struct efs_s3_item){.info.size_bytes = EFS_SIZE_UNKNOWN};
+    p->tag = 0;
+}
+
+static void take_page_field(struct page_walk *p, const char *name)
+{
+    const struct efs_buffer *text = &p->walk.text;
+    if (strcmp(name, "Contents") == 0) {
+        if (p->has_key)
+            add_item(p, false);
+        else
+            stop(&p->walk, "an object has no key");
+    } else if (strcmp(name, "IsTruncated") == 0) {
+        p->page->is_truncated = strcasecmp(text->data, "true") == 0;
+        p->has_truncation = p->page->is_truncated || strcasecmp(text->data, "false") == 0;
+    } else if (strcmp(name, "NextContinuationToken") == 0) {
+        p->has_token = true;
+        efs_buffer_append(&p->page->resume, text->data, text->length);
+    } else if (strcmp(name, "Marker") == 0 || strcmp(name, "NextMarker") == 0) {
+        p->page->is_version_1 = true;
+        if (*name == 'N')
+            efs_buffer_append(&p->marker, text->data, text->length);
+    } else if (strcmp(name, "EncodingType") == 0 || strcmp(name, "Encoding-Type") == 0) {
+        p->is_encoded = strcasecmp(text->data, "url") == 0;
+    }
+    p->has_key = false;
+}
+
+static void take_page_element(struct walk *w, const char *name)
+{
+    struct page_walk *p = (struct page_walk *)w;
+    if (w->depth == 2)
+        take_page_field(p, name);
+    else if (w->depth == 3)
+        take_item_field(p, name);
+    /* At once, as some servers put every prefix into one CommonPrefixes. */
+    if (w->depth == 3 && !w->problem && strcmp(name, "Prefix") == 0)
+        add_item(p, true);
+}
+
+/* Only at the end is it known whether the keys are encoded. */
+static void decode_keys(struct page_walk *p)
+{
+    struct efs_s3_page *page = p->page;
+    struct efs_s3_key greatest = {"", 0};
+    for (size_t i = 0; i < page->count; i++) {
+        struct efs_s3_key *key = &page->items[i].key;
+        char *bytes = page->keys.data + page->items[i].key_at;
+        if (p->is_encoded)
+            key->length = efs_url_decode(bytes, key->length, true);
+        bytes[key->length] = '\0';
+        key->bytes = bytes;
+        if (page->is_version_1 && efs_s3_key_compare(*key, greatest) > 0)
+            greatest = *key;
+    }
+    page->is_version_1 &= !p->has_token;
+    if (!page->is_version_1)
+        return;
+    if (p->marker.length && p->is_encoded)
+        p->marker.length = efs_url_decode(p->marker.data, p->marker.length, true);
+    if (p->marker.length)
+        greatest = (struct efs_s3_key){p->marker.data, p->marker.length};
+    efs_buffer_append(&page->resume, greatest.bytes, greatest.length);
+}
+
+int efs_s3_page_parse(const char *text, size_t length, struct efs_s3_page *page,
+                      struct efs_error *err)
+{
+    struct page_walk p = {
+        .walk = {.root = "ListBucketResult", .element = take_page_element},
+        .page = page,
+        .item.info.size_bytes = EFS_SIZE_UNKNOWN,
+        .marker.limit = MAX_TEXT_BYTES,
+    };
+    page->keys.limit = 3 * length + 1; /* room for a text in Latin-1 or UTF-16 */
+    page->resume.limit = MAX_TEXT_BYTES;
+    walk_through(&p.walk, text, length);
+    if (!p.walk.problem)
+        decode_keys(&p);
+    const char *problem = p.walk.problem;
+    if (!problem && (page->resume.error || p.marker.error))
+        problem = "its continuation token is too long";
+    if (!problem && !p.has_truncation)
+        problem = "it does not say whether it is complete";
+    efs_buffer_free(&p.marker);
+    if (!problem)
+        return 0;
+    /* A failure that strikes after the status line is sent as an Error under a 200. */
+    if (p.walk.has_root || length < 64 || *efs_s3_fault_parse(text, length).code)
+        return efs_fail(err, -EBADMSG, "the listing is malformed: %s; check the server's log",
+                        problem);
+    return efs_fail(err, -EIO,
+                    "the reply is not an S3 listing; check that the endpoint is the store's S3 "
+                    "port, without the bucket's name");
+}
+
+void efs_s3_page_free(struct efs_s3_page *page)
+{
+    free(page->items);
+    efs_buffer_free(&page->keys);
+    efs_buffer_free(&page->resume);
+    *page = (struct efs_s3_page){0};
+}
+
+static void take_fault_element(struct walk *w, const char *name)
+{
+    struct efs_s3_fault *fault = &((struct fault_walk *)w)->fault;
+    if (strcmp(name, "Code") == 0)
+        snprintf(fault->code, sizeof fault->code, "%s", w->text.data);
+    else if (strcmp(name, "Region") == 0)
+        snprintf(fault->region, sizeof fault->region, "%s", w->text.data);
+    else if (strcmp(name, "Message") == 0)
+        snprintf(fault->message, sizeof fault->message, "%s", w->text.data);
+}
+
+struct efs_s3_fault efs_s3_fault_parse(const char *text, size_t length)
+{
+    struct fault_walk f = {.walk = {.root = "Error", .element = take_fault_element}};
+    walk_through(&f.walk, text, length);
+    return f.fault;
+}
+
+int efs_s3_key_compare(struct efs_s3_key a, struct efs_s3_key b)
+{
+    int order = memcmp(a.bytes, b.bytes, efs_min(a.length, b.length));
+    return order ?: (a.length > b.length) - (a.length < b.length);
+}
