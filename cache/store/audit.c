@@ -291,7 +291,8 @@ bool efs_audit_begin(struct efs_audit *a, int fd)
     memset(a->cached, 0, sizeof a->cached);
     if (!read_meta(fd, &a->meta))
         return false;
-    a->totals = (struct efs_audit_totals){.depth = a->meta.main.depth};
+    a->totals =
+        (struct efs_audit_totals){.depth = a->meta.main.depth, .file_pages = a->meta.last_page + 1};
     return a->meta.free.depth == 0 || check_free_tree(a, a->meta.free.root, a->meta.free.depth);
 }
 

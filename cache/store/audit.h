@@ -15,6 +15,7 @@ struct efs_free_space {
 
 struct efs_audit_totals {
     unsigned depth;
+    uint64_t file_pages;
     uint64_t checked_pages; /* at least as many as the transaction has copied so far */
     /* LMDB reuses a page from the second transaction after the one that freed it. */
     struct efs_free_space ripe, unripe;

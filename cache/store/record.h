@@ -14,7 +14,7 @@ enum efs_record_kind {
     EFS_RECORD_CHUNK = 'C', /* object, version, view, index: struct efs_entry */
     EFS_RECORD_DEAD = 'D',  /* piece number: how many of its bytes no chunk uses any more */
     EFS_RECORD_PIECE = 'P', /* piece number: its bytes */
-    EFS_RECORD_TAIL = 'T',  /* 0: the length of the log */
+    EFS_RECORD_TAIL = 'T',  /* 0: the length of the log, and how much of it is in use */
 };
 
 /* A chunk's key, and the prefixes of it that name an object and one version of that. */

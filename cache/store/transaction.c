@@ -7,11 +7,19 @@
 #include "cache/store/audit.h"
 #include "cache/store/guard.h"
 
+/* What a chunk's entry takes of the tree, whose leaves are about two thirds full. */
+#define ENTRY_COST_BYTES 104
+
+struct tail_record {
+    uint64_t log_bytes, live_bytes;
+    uint64_t check; /* a wrong length would have chunks overwrite one another */
+};
+
 struct efs_transaction {
     struct efs_audit *audit;
     struct efs_environment *environment;
     MDB_txn *lmdb; /* NULL between transactions */
-    uint64_t log_bytes, committed_log_bytes;
+    uint64_t log_bytes, committed_log_bytes, live_bytes;
     uint64_t pieces_put, pieces_freed, records_put;
     bool changed, tail_changed;
     char tail[EFS_PIECE_BYTES]; /* the log's last piece, as far as it is filled */
@@ -23,6 +31,11 @@ struct call {
     struct efs_record_key key;
     MDB_val value;
 };
+
+static uint64_t less(uint64_t a, uint64_t b)
+{
+    return a - efs_min(a, b);
+}
 
 static int call_begin(void *transaction)
 {
@@ -127,14 +140,14 @@ static struct efs_record_key piece_at(uint64_t position)
 
 static int load_tail(struct efs_transaction *t)
 {
-    /* Followed by its complement: a wrong length would have chunks overwrite one another. */
-    uint64_t length[2] = {0, UINT64_MAX};
-    int rc = get(t, efs_record_numbered_key(EFS_RECORD_TAIL, 0), length, sizeof length);
+    struct tail_record record = {.check = UINT64_MAX};
+    int rc = get(t, efs_record_numbered_key(EFS_RECORD_TAIL, 0), &record, sizeof record);
     if (rc == -ENOENT && efs_audit_totals(t->audit)->depth == 0)
         rc = 0;
-    if (rc == 0 && length[0] != ~length[1])
+    if (rc == 0 && record.check != ~(record.log_bytes + record.live_bytes))
         rc = -EBADMSG;
-    t->log_bytes = t->committed_log_bytes = length[0];
+    t->log_bytes = t->committed_log_bytes = record.log_bytes;
+    t->live_bytes = record.live_bytes;
     if (rc == 0 && t->log_bytes % EFS_PIECE_BYTES != 0)
         rc = get(t, piece_at(t->log_bytes), t->tail, sizeof t->tail);
     return rc == -ENOENT ? -EBADMSG : rc;
@@ -159,9 +172,9 @@ int efs_transaction_commit(struct efs_transaction *t)
         memset(t->tail + filled, 0, sizeof t->tail - filled);
         rc = put(t, piece_at(t->log_bytes), t->tail, sizeof t->tail);
     }
-    const uint64_t length[2] = {t->log_bytes, ~t->log_bytes};
+    struct tail_record record = {t->log_bytes, t->live_bytes, ~(t->log_bytes + t->live_bytes)};
     if (rc == 0)
-        rc = put(t, efs_record_numbered_key(EFS_RECORD_TAIL, 0), length, sizeof length);
+        rc = put(t, efs_record_numbered_key(EFS_RECORD_TAIL, 0), &record, sizeof record);
     if (rc < 0)
         return rc;
     rc = change(call_commit, &(struct call){.t = t});
@@ -223,6 +236,7 @@ int efs_transaction_drop(struct efs_transaction *t, const struct efs_record_key 
     if (entry->stored_bytes > EFS_STORE_MAX_CHUNK_BYTES || entry->position > t->log_bytes ||
         entry->stored_bytes > t->log_bytes - entry->position)
         return -EBADMSG;
+    t->live_bytes = less(t->live_bytes, entry->stored_bytes + ENTRY_COST_BYTES);
     int rc = erase(t, *key);
     for (uint64_t at = entry->position, end = at + entry->stored_bytes; rc == 0 && at < end;) {
         uint32_t length = efs_min(end - at, EFS_PIECE_BYTES - at % EFS_PIECE_BYTES);
@@ -236,6 +250,7 @@ int efs_transaction_append(struct efs_transaction *t, const struct efs_record_ke
                            struct efs_entry entry, const void *stored)
 {
     entry.position = t->log_bytes;
+    t->live_bytes += entry.stored_bytes + ENTRY_COST_BYTES;
     int rc = put(t, *key, &entry, sizeof entry);
     for (size_t at = 0; rc == 0 && at < entry.stored_bytes;) {
         const char *bytes = (const char *)stored + at;
@@ -257,11 +272,6 @@ int efs_transaction_append(struct efs_transaction *t, const struct efs_record_ke
 bool efs_transaction_is_committed(const struct efs_transaction *t, const struct efs_entry *entry)
 {
     return entry->position < t->committed_log_bytes || entry->position >= t->log_bytes;
-}
-
-static uint64_t less(uint64_t a, uint64_t b)
-{
-    return a - efs_min(a, b);
 }
 
 /* A piece needs adjacent pages, and the tree's pages may be taken from among them. */
@@ -294,6 +304,8 @@ struct efs_transaction_cost efs_transaction_cost(const struct efs_transaction *t
         .patient_growth_bytes = growth_bytes(pieces, tree_pages, all),
         .tree_bytes = totals->checked_pages * page_bytes,
         .free_bytes = all.pages * page_bytes,
+        .live_bytes = t->live_bytes,
+        .file_bytes = totals->file_pages * page_bytes,
         .changed = t->changed,
     };
 }

@@ -40,6 +40,8 @@ struct efs_transaction_cost {
     uint64_t patient_growth_bytes; /* the same once all freed pages can be reused */
     uint64_t tree_bytes;           /* of the pages copied so far, which will lie idle for a while */
     uint64_t free_bytes;           /* within the file */
+    uint64_t live_bytes;           /* what the chunks need, with their entries */
+    uint64_t file_bytes;           /* at the last commit */
     bool changed;
 };
 

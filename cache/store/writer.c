@@ -16,6 +16,7 @@
 #define MAX_BATCH_CHUNKS 512
 #define MAX_BATCH_BYTES (4 * EFS_MIB)
 #define MAX_FREE_BYTES (256 * EFS_MIB) /* every transaction audits the whole free list */
+#define FIXED_COST_BYTES (256 * EFS_KIB)
 #define RIPENING_COMMITS 2
 #define REFUSAL_US EFS_SECOND
 #define WRITEBACK_US (60 * EFS_SECOND) /* twice the time for which Linux keeps a dirty page */
@@ -60,6 +61,7 @@ struct efs_writer {
 struct round {
     bool cut_short; /* it grew too large, and the next one can go on */
     bool ripening;  /* a chunk will fit once freed pages can be reused */
+    bool wasteful;  /* most of the file is free or dead */
 };
 
 static bool is_first(struct efs_writer *w, enum warning warning)
@@ -278,7 +280,9 @@ static int transact(struct efs_writer *w, struct round *round)
         if (!round->cut_short)
             rc = place(w, &w->chunks[i], round);
     }
-    bool changed = rc == 0 && efs_transaction_cost(w->transaction, 0).changed;
+    struct efs_transaction_cost cost = efs_transaction_cost(w->transaction, 0);
+    bool changed = rc == 0 && cost.changed;
+    round->wasteful = rc == 0 && cost.file_bytes > 2 * cost.live_bytes + FIXED_COST_BYTES;
     if (rc == 0 && (changed || round->ripening)) {
         efs_directory_mark_unsynced(w->directory);
         w->committed_us = efs_now_us();
@@ -348,6 +352,18 @@ static void refuse_the_rest(struct efs_writer *w, int rc)
     report(w, true);
 }
 
+/* After many changes of version, a file's free room can be in crumbs that no piece fits. */
+static bool start_afresh(struct efs_writer *w)
+{
+    if (efs_directory_lock(w->directory, true) < 0)
+        return false;
+    if (efs_directory_holds(w->directory, w->environment->fd))
+        efs_directory_discard(w->directory);
+    set_environment(w, NULL);
+    efs_directory_unlock(w->directory);
+    return true;
+}
+
 static void commit_batch(struct efs_writer *w)
 {
     /* Rounds that store nothing are few: to make a file, to replace one, and to ripen pages. */
@@ -357,7 +373,11 @@ static void commit_batch(struct efs_writer *w)
         report(w, false);
         fruitless = rc > 0 ? 0 : fruitless + 1;
         bool hopeful = rc == -EBADMSG || rc > 0 || (rc == 0 && (round.cut_short || round.ripening));
-        if (w->chunk_count > 0 && (!hopeful || fruitless > RIPENING_COMMITS + 1))
+        if (w->chunk_count == 0 || (hopeful && fruitless <= RIPENING_COMMITS + 1))
+            continue;
+        if (rc == 0 && round.wasteful && start_afresh(w))
+            fruitless = 0;
+        else
             refuse_the_rest(w, rc < 0 ? rc : 0);
     }
 }
