@@ -26,9 +26,8 @@ def loaders_for(scenario, dataset):
             DataLoader(train, 16, shuffle=True, num_workers=2, persistent_workers=True),
             DataLoader(validation, 16),
         ]
-    if scenario == "custom":
-        return [DataLoader(dataset, 16, sampler=EvensFirst(len(dataset)), num_workers=2)]
-    return [DataLoader(dataset, 16, shuffle=True, num_workers=2)]
+    assert scenario == "custom"
+    return [DataLoader(dataset, 16, sampler=EvensFirst(len(dataset)), num_workers=2)]
 
 
 def main(scenario, roots):

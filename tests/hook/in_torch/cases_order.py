@@ -1,10 +1,12 @@
 """The order that mounts are told is the order that is read, and the script sees no difference."""
 
 import itertools
+import os
 import random
-import threading
+import sys
 from functools import partial
 
+import epochfs_hook
 import numpy
 import torch
 from torch.utils.data import (
@@ -242,20 +244,26 @@ def shared_generator_at_every_batch_is_given_up(world):
     assert len(mount.plans) == 4 and all(plan.closed for plan in mount.plans)
 
 
-def another_threads_draws_are_undisturbed(world):
-    dataset = world.folder(world.mount().path, 40, loader=load_without_drawing)
-    shared, done, drawn = seeded(1), threading.Event(), []
+def real_generators_never_change_within_the_hook(world):
+    """Not even for a moment, since another thread may be drawing from them."""
+    dataset = world.folder(world.mount().path, 9)
+    own = seeded(1)
+    package = os.path.dirname(epochfs_hook.__file__)
+    at_entry, unchanged = [], []
 
-    def draw():
-        while not done.is_set():
-            drawn.append(torch.randint(1 << 62, (), generator=shared).item())
+    def trace(frame, event, argument):
+        if not frame.f_code.co_filename.startswith(package):
+            return None
+        states = [own.get_state(), torch.get_rng_state()]
+        if event == "call" and not frame.f_back.f_code.co_filename.startswith(package):
+            at_entry[:] = states
+        unchanged.append(all(map(torch.equal, states, at_entry)))
+        return trace
 
-    thread = threading.Thread(target=draw)
-    thread.start()
-    for _ in range(20):
-        list(loader_of(dataset, 8, sampler=RandomSampler(dataset, generator=shared)))
-    done.set()
-    thread.join()
-    # A generator that was wound back would repeat itself.
-    assert len(set(drawn)) == len(drawn) > 0
-    assert all("other indices" in line for line in world.messages())
+    for name, generator in itertools.product(("more", "subset", "weighted"), (own, None)):
+        sys.settrace(trace)
+        try:
+            list(loader_of(dataset, 8, sampler=SAMPLERS[name](dataset, generator)))
+        finally:
+            sys.settrace(None)
+    assert len(unchanged) > 1000 and all(unchanged)
