@@ -1,0 +1,64 @@
+/* The tree of names.
+ *
+ * A node lives as long as its catalog. What is known about it is only ever added to, so any thread
+ * may use these functions and read the fields above `version` without a lock. */
+#ifndef EFS_CATALOG_NODE_H
+#define EFS_CATALOG_NODE_H
+
+#include <stdatomic.h>
+
+#include "cache/source/listing.h"
+
+struct efs_layout;
+struct efs_children;
+
+struct efs_node {
+    struct efs_node *parent; /* NULL at the root */
+    const char *name;
+    uint64_t number;             /* unique in the catalog; the root's is 1 */
+    _Atomic uint64_t size_bytes; /* of a file; EFS_SIZE_UNKNOWN until it is measured */
+    _Atomic int64_t mtime_s;     /* final once the size is known; 0 if the source gives none */
+    union {
+        struct efs_children *_Atomic children; /* of a directory; NULL until it is listed */
+        const struct efs_layout *layout;       /* of a file; NULL if it is one whole object */
+    };
+    bool is_directory;
+
+    /* Guarded by the monitor. */
+    bool visited;    /* a reader has listed it */
+    bool unreadable; /* asking the source about it has failed, so ask again only on demand */
+    bool filled;     /* it has been copied to the disk cache unasked */
+    uint64_t version;
+};
+
+/* One allocation: the nodes, sorted by name, and then their names. */
+struct efs_children {
+    size_t count;
+
+    /* How readers move among them. Guarded by the monitor. */
+    size_t last_asked;
+    unsigned directories_asked, files_asked;
+
+    struct efs_node nodes[];
+};
+
+/* Makes the children of `parent` from a settled listing, numbered from `first_number`. They are not
+ * yet part of the tree. Returns NULL without memory. */
+struct efs_children *efs_children_make(struct efs_node *parent, const struct efs_listing *listing,
+                                       uint64_t first_number);
+
+/* Frees them and all that is below them. Takes NULL. */
+void efs_children_free(struct efs_children *children);
+
+/* The child of a listed directory, or NULL. */
+struct efs_node *efs_node_child(const struct efs_node *directory, const char *name, size_t length);
+
+/* Follows a relative path, in which "." and ".." and repeated slashes mean what they usually do.
+ * Returns 0 with the node in *out, -ENOENT, or -EAGAIN with the directory that must be listed
+ * first in *out. */
+int efs_node_walk(struct efs_node *from, const char *path, size_t length, struct efs_node **out);
+
+/* The path below the root, as a source takes it. The caller frees it. NULL without memory. */
+char *efs_node_path(const struct efs_node *node);
+
+#endif

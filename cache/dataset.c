@@ -1,0 +1,307 @@
+/* Joins source, store, catalog, fetcher and scheduler under one monitor. */
+#include "cache/dataset.h"
+
+#include <semaphore.h>
+#include <stdlib.h>
+
+#include "cache/calls.h"
+#include "cache/predict/progress.h"
+#include "cache/predict/scheduler.h"
+#include "cache/util/clock.h"
+
+#define TICK_US (100 * EFS_MS)
+#define MAX_WATCHED_CALLERS 1024
+
+struct efs_dataset {
+    struct efs_monitor monitor;
+    uint64_t memory_bytes, timeout_us;
+    bool (*has_given_up)(uint32_t caller_id);
+
+    /* Guarded by the monitor. The source, store and catalog that the fetcher borrows are ours. */
+    struct efs_fetcher fetcher;
+    struct efs_scheduler scheduler;
+    struct efs_calls calls;
+    bool running;
+
+    /* The clock thread's. */
+    pthread_t clock;
+    sem_t stop_clock;
+    bool clock_started;
+    uint64_t last_data_bytes, last_data_us;
+};
+
+/* How --memory is divided. Reads may use all of `chunk_bytes`; read-ahead stops earlier, so that
+ * they always find room. The last quarter is for connections, commits and queued plan entries. */
+struct budget {
+    uint64_t chunk_bytes, ahead_bytes, commit_bytes, plan_entries;
+    unsigned connections;
+};
+
+static struct budget divide(uint64_t memory_bytes)
+{
+    return (struct budget){
+        .chunk_bytes = memory_bytes / 4 * 3,
+        .ahead_bytes = memory_bytes / 8 * 5,
+        .commit_bytes = efs_min(memory_bytes / 16, 16 * EFS_MIB),
+        .plan_entries = memory_bytes / 32 / sizeof(struct efs_plan_entry),
+        .connections = efs_clamp(memory_bytes / (384 * EFS_KIB), 8, 256),
+    };
+}
+
+static void settle(struct efs_monitor *monitor)
+{
+    struct efs_dataset *d = efs_container(monitor, struct efs_dataset, monitor);
+    if (!d->running)
+        return;
+    efs_calls_admit(&d->calls);
+    efs_scheduler_advance(&d->scheduler);
+    efs_fetcher_dispatch(&d->fetcher);
+}
+
+static void release_those_who_gave_up(struct efs_dataset *d, uint64_t now_us)
+{
+    uint32_t ids[MAX_WATCHED_CALLERS];
+    uint64_t since_us = now_us - TICK_US / 2;
+    efs_monitor_enter(&d->monitor);
+    size_t count = efs_calls_callers(&d->calls, since_us, ids, EFS_COUNT(ids));
+    efs_monitor_leave(&d->monitor);
+    for (size_t i = 0; i < count; i++) {
+        if (d->has_given_up(ids[i])) {
+            efs_monitor_enter(&d->monitor);
+            efs_calls_interrupt(&d->calls, ids[i], now_us);
+            efs_monitor_leave(&d->monitor);
+        }
+    }
+}
+
+static void tick(struct efs_dataset *d)
+{
+    uint64_t data_bytes = d->fetcher.source->counters.data_bytes;
+    efs_monitor_enter(&d->monitor);
+    uint64_t now_us = efs_now_us();
+    efs_scheduler_tick(&d->scheduler, now_us);
+    /* The source has its own deadlines. This one is for reads that have not reached it. */
+    if (data_bytes != d->last_data_bytes || efs_list_empty(&d->calls.unadmitted))
+        d->last_data_us = now_us;
+    else if (now_us > d->last_data_us + d->timeout_us)
+        efs_calls_time_out(&d->calls, now_us - d->timeout_us);
+    d->last_data_bytes = data_bytes;
+    efs_monitor_leave(&d->monitor);
+    if (d->has_given_up)
+        release_those_who_gave_up(d, now_us);
+}
+
+static void *keep_time(void *argument)
+{
+    struct efs_dataset *d = argument;
+    for (;;) {
+        struct timespec deadline = efs_timespec(efs_now_us() + TICK_US);
+        if (sem_clockwait(&d->stop_clock, CLOCK_MONOTONIC, &deadline) == 0)
+            return NULL;
+        tick(d);
+    }
+}
+
+static int open_parts(struct efs_dataset *d, const struct efs_dataset_config *config,
+                      struct efs_error *err)
+{
+    struct efs_fetcher *f = &d->fetcher;
+    struct budget budget = divide(config->memory_bytes);
+    d->scheduler.limit_bytes = budget.ahead_bytes;
+    d->scheduler.max_queued_entries = budget.plan_entries;
+    int rc = efs_scheduler_init(&d->scheduler, err);
+    if (rc == 0)
+        rc = efs_fetcher_init(f, budget.chunk_bytes, err);
+    if (rc < 0)
+        return rc;
+
+    struct efs_source_config source = {.location = config->location,
+                                       .endpoint = config->endpoint,
+                                       .timeout_ms = config->timeout_ms,
+                                       .max_connections = budget.connections};
+    if ((rc = efs_source_open(&source, &f->source, err)) < 0)
+        return rc;
+    struct efs_store_config store = {.directory = config->cache_dir,
+                                     .identity = f->source->identity,
+                                     .size_bytes = config->cache_bytes,
+                                     .commit_bytes = budget.commit_bytes};
+    _Static_assert(EFS_CACHE_SIZE_DEFAULT == EFS_STORE_SIZE_DEFAULT, "the size is passed on as is");
+    if (config->cache_bytes > 0 && (rc = efs_store_open(&store, &f->store, err)) < 0)
+        return rc;
+    if ((rc = efs_catalog_open(&d->monitor, f->source, &f->catalog, err)) < 0)
+        return rc;
+
+    d->running = true;
+    rc = efs_thread_start(&d->clock, "efs-clock", keep_time, d, err);
+    d->clock_started = rc == 0;
+    return rc;
+}
+
+int efs_dataset_open(const struct efs_dataset_config *config, struct efs_dataset **out,
+                     struct efs_error *err)
+{
+    struct efs_dataset *d = calloc(1, sizeof *d);
+    if (!d)
+        return efs_fail_memory(err);
+    d->memory_bytes = config->memory_bytes;
+    d->timeout_us = config->timeout_ms * EFS_MS;
+    d->has_given_up = config->has_given_up;
+    d->fetcher.monitor = &d->monitor;
+    d->scheduler.mode = config->prefetch;
+    d->scheduler.ahead.fetcher = &d->fetcher;
+    d->scheduler.ahead.page_cache = config->page_cache;
+    efs_monitor_init(&d->monitor, settle);
+    efs_calls_init(&d->calls, &d->fetcher);
+    sem_init(&d->stop_clock, 0, 0);
+    int rc = open_parts(d, config, err);
+    if (rc < 0) {
+        efs_dataset_close(d);
+        return rc;
+    }
+    *out = d;
+    return 0;
+}
+
+void efs_dataset_stop(struct efs_dataset *d)
+{
+    if (d->clock_started) {
+        sem_post(&d->stop_clock);
+        pthread_join(d->clock, NULL);
+        d->clock_started = false;
+    }
+    /* Reads first: a push may be waiting for the pages of one. */
+    efs_monitor_enter(&d->monitor);
+    d->running = false;
+    efs_calls_stop(&d->calls);
+    efs_monitor_leave(&d->monitor);
+    efs_scheduler_stop(&d->scheduler);
+}
+
+void efs_dataset_close(struct efs_dataset *d)
+{
+    if (!d)
+        return;
+    struct efs_fetcher *f = &d->fetcher;
+    efs_dataset_stop(d);
+    efs_fetcher_stop(f);
+    if (f->source)
+        f->source->ops->close(f->source);
+    efs_store_close(f->store);
+    efs_catalog_close(f->catalog);
+    efs_fetcher_free(f);
+    efs_scheduler_free(&d->scheduler);
+    sem_destroy(&d->stop_clock);
+    efs_monitor_destroy(&d->monitor);
+    free(d);
+}
+
+struct efs_node *efs_dataset_root(struct efs_dataset *d)
+{
+    return efs_catalog_root(d->fetcher.catalog);
+}
+
+void efs_dataset_learn(struct efs_dataset *d, struct efs_node *node, enum efs_interest interest,
+                       const struct efs_caller *caller)
+{
+    struct efs_catalog *catalog = d->fetcher.catalog;
+    bool reader_waits = interest != EFS_PLANNING;
+    int rc = 0;
+    efs_monitor_enter(&d->monitor);
+    if (caller)
+        rc = efs_calls_learn(&d->calls, node, reader_waits, caller, efs_now_us());
+    else if (d->running && !efs_catalog_knows(node))
+        efs_catalog_learn(catalog, node, false, NULL);
+    /* Under a plan the sizes come with the bytes, so asking for them would double the requests. */
+    if (d->running && reader_waits &&
+        (node->is_directory || efs_scheduler_plan_count(&d->scheduler) == 0))
+        efs_catalog_look_around(catalog, node, interest == EFS_WALKING);
+    efs_monitor_leave(&d->monitor);
+    if (rc < 0)
+        caller->answer(caller->context, rc, NULL, 0);
+}
+
+void efs_dataset_read(struct efs_dataset *d, struct efs_node *file, uint64_t offset,
+                      uint64_t length, const struct efs_caller *caller)
+{
+    uint64_t size_bytes = file->size_bytes;
+    if (offset >= size_bytes || length == 0) {
+        caller->answer(caller->context, 0, NULL, 0);
+        return;
+    }
+    length = efs_min(length, size_bytes - offset);
+    efs_monitor_enter(&d->monitor);
+    uint64_t now_us = efs_now_us();
+    int rc = efs_calls_read(&d->calls, file, offset, length, caller, now_us);
+    if (rc == 0 && d->running)
+        efs_scheduler_saw_read(&d->scheduler, file, offset, length, now_us);
+    efs_monitor_leave(&d->monitor);
+    if (rc < 0)
+        caller->answer(caller->context, rc, NULL, 0);
+}
+
+void efs_dataset_opened(struct efs_dataset *d, struct efs_node *file)
+{
+    efs_monitor_enter(&d->monitor);
+    efs_progress_opened(&d->scheduler.ahead, file);
+    efs_monitor_leave(&d->monitor);
+}
+
+int efs_dataset_open_plan(struct efs_dataset *d, enum efs_plan_kind kind, uint32_t owner,
+                          struct efs_plan_status *status, struct efs_error *err)
+{
+    efs_monitor_enter(&d->monitor);
+    int rc = efs_scheduler_open_plan(&d->scheduler, kind, owner, status, err);
+    efs_monitor_leave(&d->monitor);
+    return rc;
+}
+
+int efs_dataset_update_plan(struct efs_dataset *d, uint64_t id, uint32_t owner, bool privileged,
+                            const struct efs_plan_update *update, struct efs_plan_status *status,
+                            struct efs_error *err)
+{
+    efs_monitor_enter(&d->monitor);
+    int rc = efs_scheduler_update_plan(&d->scheduler, id, privileged ? EFS_ANY_OWNER : owner,
+                                       update, status, err);
+    efs_monitor_leave(&d->monitor);
+    return rc;
+}
+
+void efs_dataset_stats(struct efs_dataset *d, struct efs_dataset_stats *out)
+{
+    const struct efs_fetcher *f = &d->fetcher;
+    const struct efs_ahead *ahead = &d->scheduler.ahead;
+    const struct efs_calls *calls = &d->calls;
+    struct efs_store_usage usage = {0};
+    if (f->store)
+        usage = efs_store_usage(f->store);
+    efs_monitor_enter(&d->monitor);
+    struct efs_catalog_totals totals = efs_catalog_totals(f->catalog);
+    *out = (struct efs_dataset_stats){
+        .source = f->source->name,
+        .cache_dir = usage.directory,
+        .stall_us = efs_calls_stall_us(calls, efs_now_us()),
+        .samples_ready = ahead->samples - efs_min(calls->late_samples, ahead->samples),
+        .samples_late = calls->late_samples,
+        .failed_reads = calls->failed_reads,
+        .bytes_fetched = f->source->counters.data_bytes,
+        .bytes_fetched_unread = ahead->unread_bytes,
+        .bytes_from_cache = f->bytes_from_cache,
+        .bytes_pushed = ahead->pushed_bytes,
+        .requests = f->source->counters.requests,
+        .data_requests = f->source->counters.data_requests,
+        .retries = f->source->counters.retries,
+        .plans = efs_scheduler_plan_count(&d->scheduler),
+        .lead_bytes = ahead->lead_bytes,
+        .peak_lead_bytes = ahead->peak_lead_bytes,
+        .memory_bytes = f->chunks.busy_bytes + f->chunks.idle_bytes,
+        .peak_memory_bytes = f->chunks.peak_bytes,
+        .memory_limit_bytes = d->memory_bytes,
+        .cache_bytes = usage.used_bytes,
+        .cache_limit_bytes = usage.limit_bytes,
+        .files = totals.files,
+        .directories = totals.directories,
+        .file_bytes = totals.bytes,
+        .last_error = f->last_error,
+    };
+    efs_monitor_leave(&d->monitor);
+}

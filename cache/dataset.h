@@ -1,0 +1,92 @@
+/* A read-through cache of one dataset: the front door of cache/.
+ *
+ * Any thread may call any function between open and close. None waits for the network: what may
+ * take long is answered through an efs_caller. Walk the tree with cache/catalog/node.h. */
+#ifndef EFS_DATASET_H
+#define EFS_DATASET_H
+
+#include "cache/catalog/node.h"
+#include "cache/predict/order.h"
+#include "cache/util/error.h"
+
+#define EFS_MIN_MEMORY_BYTES (4 * EFS_MIB)
+#define EFS_CACHE_SIZE_DEFAULT UINT64_MAX
+
+struct efs_dataset_config {
+    const char *location;
+    const char *endpoint;  /* or NULL */
+    const char *cache_dir; /* absolute, or NULL for the default */
+    uint64_t cache_bytes;  /* 0 for no disk cache, or EFS_CACHE_SIZE_DEFAULT */
+    uint64_t memory_bytes; /* at least EFS_MIN_MEMORY_BYTES */
+    uint64_t timeout_ms;
+    enum efs_prefetch prefetch;
+    struct efs_page_cache page_cache; /* or zero */
+    /* Or NULL. Asked about every caller that has waited a while, several times a second and under
+     * no lock. If it says true, that caller's calls are answered -EINTR. */
+    bool (*has_given_up)(uint32_t caller_id);
+};
+
+struct efs_caller {
+    /* Called exactly once, under no lock, perhaps before the call returns. It must not block. The
+     * result is 0, or -EIO, -EACCES, -ESTALE, -ENOMEM or -EINTR, whose cause has been logged. A
+     * read's bytes are all that it asked for up to the end of the file, and last for this call. */
+    void (*answer)(void *context, int result, const struct iovec *bytes, size_t count);
+    void *context;
+    uint32_t id; /* for has_given_up */
+};
+
+struct efs_dataset;
+
+/* Fails within 10 s if the source or the cache cannot be used; -EINVAL for a malformed location.
+ * Starts threads, so fork first. Keeps nothing that `config` points to. */
+int efs_dataset_open(const struct efs_dataset_config *config, struct efs_dataset **out,
+                     struct efs_error *err);
+
+/* Fails every call, present and future, and returns once the page cache is used no more. */
+void efs_dataset_stop(struct efs_dataset *d);
+
+/* Stops, commits the disk cache, and frees everything, the nodes too. Takes NULL. */
+void efs_dataset_close(struct efs_dataset *d);
+
+struct efs_node *efs_dataset_root(struct efs_dataset *d);
+
+enum efs_interest {
+    EFS_PASSING,  /* a reader is on its way to a path */
+    EFS_WALKING,  /* a reader wants the directory's names, and likely those of its siblings */
+    EFS_PLANNING, /* no reader waits */
+};
+
+/* Answers once a directory's children or a file's size are known. `caller` may be NULL. */
+void efs_dataset_learn(struct efs_dataset *d, struct efs_node *node, enum efs_interest interest,
+                       const struct efs_caller *caller);
+
+/* The file's size must be known. */
+void efs_dataset_read(struct efs_dataset *d, struct efs_node *file, uint64_t offset,
+                      uint64_t length, const struct efs_caller *caller);
+
+/* A hint that a reader has opened the file, for when its reads may not arrive here. */
+void efs_dataset_opened(struct efs_dataset *d, struct efs_node *file);
+
+/* A plan can be updated by its `owner`, and by a caller that says `privileged`. Updating returns 0,
+ * -ENOENT (no such plan), -ENOSPC (more entries than it has room for) or -EINVAL. */
+int efs_dataset_open_plan(struct efs_dataset *d, enum efs_plan_kind kind, uint32_t owner,
+                          struct efs_plan_status *status, struct efs_error *err);
+int efs_dataset_update_plan(struct efs_dataset *d, uint64_t id, uint32_t owner, bool privileged,
+                            const struct efs_plan_update *update, struct efs_plan_status *status,
+                            struct efs_error *err);
+
+/* docs/commands.md explains these. The strings last as long as the dataset. */
+struct efs_dataset_stats {
+    const char *source, *cache_dir;
+    uint64_t stall_us, samples_ready, samples_late, failed_reads;
+    uint64_t bytes_fetched, bytes_fetched_unread, bytes_from_cache, bytes_pushed;
+    uint64_t requests, data_requests, retries;
+    uint64_t plans, lead_bytes, peak_lead_bytes;
+    uint64_t memory_bytes, peak_memory_bytes, memory_limit_bytes, cache_bytes, cache_limit_bytes;
+    uint64_t files, directories, file_bytes;
+    struct efs_error last_error;
+};
+
+void efs_dataset_stats(struct efs_dataset *d, struct efs_dataset_stats *out);
+
+#endif

@@ -1,0 +1,73 @@
+/* Chunks in memory, and the budget that they share. Use only under the monitor. */
+#ifndef EFS_FETCH_CHUNK_H
+#define EFS_FETCH_CHUNK_H
+
+#include "cache/catalog/node.h"
+#include "cache/store/store.h"
+#include "cache/util/table.h"
+
+/* Part of the stored format: a chunk's index is its offset divided by this. */
+#define EFS_CHUNK_BYTES (256 * EFS_KIB)
+
+enum efs_chunk_state {
+    EFS_CHUNK_LOADING,
+    EFS_CHUNK_STORING, /* readable, and on its way to the disk cache */
+    EFS_CHUNK_READY,
+    EFS_CHUNK_FAILED, /* no longer found; lives until its last pin goes */
+};
+
+struct efs_chunk {
+    struct efs_table_entry entry; /* keyed by object and index */
+    struct efs_chunks *set;
+    struct efs_link idle;   /* in set->idle while nobody pins it */
+    struct efs_link loaded; /* waiters for the end of LOADING */
+    struct efs_link stored; /* waiters for the end of STORING */
+    enum efs_chunk_state state;
+    unsigned pins, readers; /* `readers` are the pins of reads that are not yet answered */
+    bool from_origin, on_disk;
+    uint8_t *bytes;        /* the transfer's own while LOADING, then constant */
+    uint64_t length;       /* a whole chunk's while the object's size is unknown */
+    uint64_t served_bytes; /* handed on so far: once all are, the page cache has the chunk */
+    struct efs_store_write write;
+};
+
+struct efs_chunks {
+    struct efs_table table;
+    struct efs_link idle; /* unpinned and partly served, oldest first; they give way to any need */
+    uint64_t limit_bytes;
+    uint64_t busy_bytes; /* pinned chunks, and what is reserved */
+    uint64_t idle_bytes;
+    uint64_t peak_bytes;
+};
+
+int efs_chunks_init(struct efs_chunks *set, uint64_t limit_bytes);
+
+/* No chunk may be pinned. Takes a zeroed set. */
+void efs_chunks_free(struct efs_chunks *set);
+
+/* Counts memory that is held elsewhere. Like efs_chunks_add(), it makes room but never refuses:
+ * callers compare busy_bytes with their limit first. */
+void efs_chunks_reserve(struct efs_chunks *set, uint64_t bytes);
+void efs_chunks_unreserve(struct efs_chunks *set, uint64_t bytes);
+
+/* The length of a chunk of the object, by what is known of its size. */
+uint64_t efs_chunk_length(const struct efs_node *object, uint64_t index);
+
+/* What pinning that chunk would add to busy_bytes. */
+uint64_t efs_chunks_cost(const struct efs_chunks *set, const struct efs_node *object,
+                         uint64_t index);
+
+struct efs_chunk *efs_chunks_find(const struct efs_chunks *set, const struct efs_node *object,
+                                  uint64_t index);
+
+/* A new chunk, LOADING, pinned once and without bytes; or NULL without memory. */
+struct efs_chunk *efs_chunks_add(struct efs_chunks *set, struct efs_node *object, uint64_t index);
+
+/* Shortens a LOADING chunk to fit its object, whose size has become known. */
+void efs_chunk_fit(struct efs_chunk *chunk);
+
+void efs_chunk_mark_failed(struct efs_chunk *chunk);
+void efs_chunk_pin(struct efs_chunk *chunk);
+void efs_chunk_unpin(struct efs_chunk *chunk);
+
+#endif

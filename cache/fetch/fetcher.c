@@ -1,0 +1,345 @@
+/* Transfers: runs of neighbouring chunks on their way from the disk cache or the source.
+ *
+ *   dispatch -> search the disk cache -> (check the version, search again) -> read the source
+ *
+ * A transfer belongs to one thread at a time, and so do the bytes of its chunks. */
+#include "cache/fetch/fetcher.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "cache/util/clock.h"
+
+#define MAX_CHUNKS (EFS_TRANSFER_MAX_BYTES / EFS_CHUNK_BYTES)
+/* Chunks arrive together, so a waiting reader's transfer takes little else along. */
+#define MAX_URGENT_CHUNKS 4
+#define DISK_THREADS 4
+
+struct transfer {
+    struct efs_task task;
+    struct efs_waiter version_waiter;
+    struct efs_fetcher *fetcher;
+    struct efs_node *object;
+    bool urgent;
+    uint64_t version; /* the object's, when the transfer was last under the monitor */
+    uint64_t submitted_us;
+    char *path;
+    struct efs_object_id id;
+    size_t count;
+    struct efs_chunk *chunks[MAX_CHUNKS];
+    struct iovec into[MAX_CHUNKS];
+    struct efs_request request;
+};
+
+static void on_stored(struct efs_store_write *w, bool stored)
+{
+    struct efs_chunk *chunk = efs_container(w, struct efs_chunk, write);
+    struct efs_fetcher *f = efs_container(chunk->set, struct efs_fetcher, chunks);
+    efs_monitor_enter(f->monitor);
+    chunk->state = EFS_CHUNK_READY;
+    chunk->on_disk = stored;
+    efs_wake_all(&chunk->stored, NULL);
+    efs_chunk_unpin(chunk);
+    efs_monitor_leave(f->monitor);
+}
+
+static struct efs_chunk_key key_of(const struct transfer *t, const struct efs_chunk *chunk)
+{
+    return (struct efs_chunk_key){
+        .object = t->id, .version = t->version, .index = chunk->entry.number};
+}
+
+/* Under the monitor. Gives up the transfer's pin. */
+static void finish_chunk(struct transfer *t, struct efs_chunk *chunk, bool from_origin)
+{
+    struct efs_fetcher *f = t->fetcher;
+    chunk->state = EFS_CHUNK_READY;
+    chunk->from_origin = from_origin;
+    chunk->on_disk = !from_origin || chunk->length == 0;
+    if (!from_origin)
+        f->bytes_from_cache += chunk->length;
+    if (!chunk->on_disk && f->store) {
+        chunk->write = (struct efs_store_write){.key = key_of(t, chunk),
+                                                .bytes = chunk->bytes,
+                                                .length = chunk->length,
+                                                .done = on_stored};
+        if (efs_store_put(f->store, &chunk->write)) {
+            chunk->state = EFS_CHUNK_STORING;
+            efs_chunk_pin(chunk);
+        }
+    }
+    efs_wake_all(&chunk->loaded, NULL);
+    if (chunk->state == EFS_CHUNK_READY)
+        efs_wake_all(&chunk->stored, NULL);
+    efs_chunk_unpin(chunk);
+}
+
+/* Under the monitor. Whatever chunks are left have come from the source, unless it has failed. */
+static void end_transfer(struct transfer *t, const struct efs_error *failure)
+{
+    for (size_t i = 0; i < t->count; i++) {
+        struct efs_chunk *chunk = t->chunks[i];
+        if (failure) {
+            efs_chunk_mark_failed(chunk);
+            efs_wake_all(&chunk->loaded, failure);
+            efs_wake_all(&chunk->stored, failure);
+            efs_chunk_unpin(chunk);
+        } else {
+            finish_chunk(t, chunk, true);
+        }
+    }
+    t->fetcher->transfers--;
+    free(t->path);
+    free(t);
+}
+
+static void on_read(struct efs_request *r)
+{
+    struct transfer *t = efs_container(r, struct transfer, request);
+    struct efs_monitor *monitor = t->fetcher->monitor;
+    efs_monitor_enter(monitor);
+    end_transfer(t, r->error.code < 0 ? &r->error : NULL);
+    efs_monitor_leave(monitor);
+}
+
+static void fail_for_memory(struct transfer *t)
+{
+    efs_fail_memory(&t->request.error);
+    on_read(&t->request);
+}
+
+static bool allocate_bytes(struct transfer *t)
+{
+    for (size_t i = 0; i < t->count; i++) {
+        struct efs_chunk *chunk = t->chunks[i];
+        if (!chunk->bytes && !(chunk->bytes = malloc(efs_max(chunk->length, 1))))
+            return false;
+        t->into[i] = (struct iovec){.iov_base = chunk->bytes, .iov_len = chunk->length};
+    }
+    return true;
+}
+
+/* Under the monitor. */
+static void adopt_version(struct transfer *t)
+{
+    t->version = t->object->version;
+    efs_chunk_fit(t->chunks[0]);
+}
+
+static int on_headers(struct efs_request *r, uint64_t length)
+{
+    struct transfer *t = efs_container(r, struct transfer, request);
+    struct efs_fetcher *f = t->fetcher;
+    uint64_t latency_us = efs_now_us() - t->submitted_us;
+    (void)length; /* follows from the size, which is checked */
+
+    efs_monitor_enter(f->monitor);
+    f->latency_us = f->latency_us ? (f->latency_us * 31 + latency_us) / 32 : latency_us;
+    int rc = efs_catalog_pin(f->catalog, t->object, &r->info, &r->error);
+    if (rc == 0)
+        adopt_version(t);
+    efs_monitor_leave(f->monitor);
+    if (rc < 0)
+        return rc;
+    if (!allocate_bytes(t))
+        return efs_fail_memory(&r->error);
+    r->into = t->into;
+    r->into_count = t->count;
+    return 0;
+}
+
+static void read_source(struct transfer *t)
+{
+    const struct efs_chunk *first = t->chunks[0], *last = t->chunks[t->count - 1];
+    t->request = (struct efs_request){
+        .kind = EFS_REQUEST_READ,
+        .path = t->path,
+        .urgent = t->urgent,
+        .offset = first->entry.number * EFS_CHUNK_BYTES,
+        .length = (t->count - 1) * EFS_CHUNK_BYTES + last->length,
+        .expected_size_bytes = t->object->size_bytes,
+        .accept = on_headers,
+        .done = on_read,
+    };
+    t->submitted_us = efs_now_us();
+    t->fetcher->source->ops->submit(t->fetcher->source, &t->request);
+}
+
+static bool read_disk(struct transfer *t, struct efs_chunk *chunk)
+{
+    struct efs_chunk_key key = key_of(t, chunk);
+    return chunk->length == 0 ||
+           efs_store_get(t->fetcher->store, &key, chunk->bytes, chunk->length);
+}
+
+/* Takes what the disk cache has at either end of the run, and the rest from the source: one request
+ * over a few cached chunks costs less than several around them. */
+static void read_disk_then_source(struct transfer *t)
+{
+    struct efs_monitor *monitor = t->fetcher->monitor;
+    if (!allocate_bytes(t)) {
+        fail_for_memory(t);
+        return;
+    }
+    size_t first = 0, end = t->count;
+    while (first < end && read_disk(t, t->chunks[first]))
+        first++;
+    while (first + 1 < end && read_disk(t, t->chunks[end - 1]))
+        end--;
+    if (end - first == t->count) {
+        read_source(t);
+        return;
+    }
+    efs_monitor_enter(monitor);
+    size_t missing = 0;
+    for (size_t i = 0; i < t->count; i++) {
+        if (i >= first && i < end)
+            t->chunks[missing++] = t->chunks[i];
+        else
+            finish_chunk(t, t->chunks[i], false);
+    }
+    t->count = missing;
+    if (missing)
+        read_source(t);
+    else
+        end_transfer(t, NULL);
+    efs_monitor_leave(monitor);
+}
+
+static void on_version(struct efs_waiter *w, const struct efs_error *failure)
+{
+    struct transfer *t = efs_container(w, struct transfer, version_waiter);
+    if (!failure && t->fetcher->stopping) {
+        efs_error_set(&t->request.error, -ECANCELED, "the dataset is closing");
+        failure = &t->request.error;
+    }
+    if (failure) {
+        end_transfer(t, failure);
+        return;
+    }
+    adopt_version(t);
+    efs_pool_submit(t->fetcher->disk, &t->task);
+}
+
+/* Cached bytes are served only once the source has confirmed their version. */
+static void check_version(struct transfer *t)
+{
+    struct efs_fetcher *f = t->fetcher;
+    t->version_waiter.wake = on_version;
+    efs_monitor_enter(f->monitor);
+    if (efs_catalog_knows(t->object)) {
+        on_version(&t->version_waiter, NULL);
+    } else if (efs_catalog_learn(f->catalog, t->object, t->urgent, &t->version_waiter) < 0) {
+        efs_fail_memory(&t->request.error);
+        end_transfer(t, &t->request.error);
+    } else if (t->urgent) {
+        efs_catalog_look_around(f->catalog, t->object, false);
+    }
+    efs_monitor_leave(f->monitor);
+}
+
+static bool name_object(struct transfer *t)
+{
+    t->path = efs_node_path(t->object);
+    if (!t->path)
+        return false;
+    XXH128_canonical_t hash;
+    XXH128_canonicalFromHash(&hash, XXH3_128bits(t->path, strlen(t->path)));
+    memcpy(t->id.bytes, hash.digest, sizeof t->id.bytes);
+    return true;
+}
+
+static void run_transfer(struct efs_task *task)
+{
+    struct transfer *t = efs_container(task, struct transfer, task);
+    struct efs_store *store = t->fetcher->store;
+    if (!t->path && !name_object(t))
+        fail_for_memory(t);
+    else if (store && t->version != EFS_VERSION_UNKNOWN)
+        read_disk_then_source(t);
+    else if (store && efs_store_knows(store, &t->id))
+        check_version(t);
+    else
+        read_source(t);
+}
+
+void efs_fetcher_dispatch(struct efs_fetcher *f)
+{
+    struct efs_link *link;
+    while ((link = efs_list_pop(&f->forming))) {
+        struct transfer *t = efs_container(link, struct transfer, task.link);
+        t->version = t->object->version;
+        /* A reader's own thread searches the disk: it has nothing else to do, and saves a hop. */
+        if (t->urgent || !f->store)
+            efs_monitor_defer(f->monitor, &t->task);
+        else
+            efs_pool_submit(f->disk, &t->task);
+    }
+}
+
+/* The transfer that the chunk can join, or a new one, or NULL without memory. */
+static struct transfer *transfer_for(struct efs_fetcher *f, struct efs_node *object, uint64_t index,
+                                     bool urgent)
+{
+    struct transfer *t;
+    if (!efs_list_empty(&f->forming)) {
+        t = efs_container(f->forming.prev, struct transfer, task.link);
+        bool adjacent = t->object == object && t->chunks[t->count - 1]->entry.number + 1 == index;
+        if (adjacent && t->count < (t->urgent ? MAX_URGENT_CHUNKS : MAX_CHUNKS) &&
+            (t->urgent || !urgent))
+            return t;
+    }
+    t = malloc(sizeof *t);
+    if (!t)
+        return NULL;
+    *t = (struct transfer){
+        .task.run = run_transfer, .fetcher = f, .object = object, .urgent = urgent};
+    efs_list_append(&f->forming, &t->task.link);
+    f->transfers++;
+    return t;
+}
+
+struct efs_chunk *efs_fetcher_pin(struct efs_fetcher *f, struct efs_node *object, uint64_t index,
+                                  bool urgent)
+{
+    struct efs_chunk *chunk = efs_chunks_find(&f->chunks, object, index);
+    if (!chunk) {
+        chunk = efs_chunks_add(&f->chunks, object, index);
+        if (!chunk)
+            return NULL;
+        struct transfer *t = transfer_for(f, object, index, urgent);
+        if (!t) {
+            efs_chunk_mark_failed(chunk);
+            efs_chunk_unpin(chunk);
+            return NULL;
+        }
+        t->chunks[t->count++] = chunk;
+    }
+    efs_chunk_pin(chunk);
+    return chunk;
+}
+
+int efs_fetcher_init(struct efs_fetcher *f, uint64_t memory_bytes, struct efs_error *err)
+{
+    efs_list_init(&f->forming);
+    if (efs_chunks_init(&f->chunks, memory_bytes) < 0)
+        return efs_fail_memory(err);
+    return efs_pool_open("efs-disk", DISK_THREADS, &f->disk, err);
+}
+
+void efs_fetcher_stop(struct efs_fetcher *f)
+{
+    if (!f->disk)
+        return;
+    efs_monitor_enter(f->monitor);
+    f->stopping = true;
+    efs_monitor_leave(f->monitor);
+    efs_pool_close(f->disk);
+    f->disk = NULL;
+}
+
+void efs_fetcher_free(struct efs_fetcher *f)
+{
+    efs_chunks_free(&f->chunks);
+}

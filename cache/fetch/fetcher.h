@@ -1,0 +1,45 @@
+/* The miss path: brings chunks into memory from the disk cache or else from the source, and hands
+ * what came from the source to the disk cache. Call everything but init, stop and free under the
+ * monitor. */
+#ifndef EFS_FETCH_FETCHER_H
+#define EFS_FETCH_FETCHER_H
+
+#include "cache/catalog/catalog.h"
+#include "cache/fetch/chunk.h"
+
+#define EFS_TRANSFER_MAX_BYTES (4 * EFS_MIB)
+
+struct efs_fetcher {
+    /* Borrowed, and set by the owner before efs_fetcher_init(). */
+    struct efs_monitor *monitor;
+    struct efs_source *source;
+    struct efs_store *store; /* NULL without a disk cache */
+    struct efs_catalog *catalog;
+
+    struct efs_pool *disk; /* waits for the disk cache; NULL once stopping */
+    struct efs_chunks chunks;
+    struct efs_link forming; /* transfers that may still grow, until the section ends */
+    bool stopping;
+
+    unsigned transfers;          /* formed and not yet ended */
+    uint64_t latency_us;         /* recent mean time for the source to answer a read */
+    uint64_t bytes_from_cache;   /* read from the disk cache so far */
+    struct efs_error last_error; /* the last failure that anyone was told of */
+};
+
+int efs_fetcher_init(struct efs_fetcher *f, uint64_t memory_bytes, struct efs_error *err);
+
+/* Submits nothing more. Then close the source and the store, and call efs_fetcher_free(). */
+void efs_fetcher_stop(struct efs_fetcher *f);
+void efs_fetcher_free(struct efs_fetcher *f);
+
+/* Pins a chunk, which is loaded unless it is in memory or on its way: two callers share one fetch.
+ * Neighbours asked for in a row share one request. If the object's size is unknown, `index` is 0.
+ * Returns NULL without memory. */
+struct efs_chunk *efs_fetcher_pin(struct efs_fetcher *f, struct efs_node *object, uint64_t index,
+                                  bool urgent);
+
+/* Starts the transfers formed in this section. Part of the monitor's settling. */
+void efs_fetcher_dispatch(struct efs_fetcher *f);
+
+#endif

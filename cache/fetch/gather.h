@@ -1,0 +1,50 @@
+/* A range of a file, brought into memory: through its extents to slices of pinned chunks. Reads
+ * and read-ahead both work this way. Use only under the monitor, except efs_gather_view(). */
+#ifndef EFS_FETCH_GATHER_H
+#define EFS_FETCH_GATHER_H
+
+#include "cache/fetch/fetcher.h"
+
+enum efs_gather_purpose {
+    EFS_GATHER_READ,  /* a reader waits */
+    EFS_GATHER_AHEAD, /* a reader is expected */
+    EFS_GATHER_FILL,  /* for the disk cache: ready once the chunks are committed or refused */
+};
+
+struct efs_slice;
+
+struct efs_gather {
+    /* Set by the caller. The range is not empty and lies within the file; if the file's size is
+     * unknown, it is the first chunk, and efs_gather_view() shows as much of it as exists. */
+    struct efs_node *file;
+    uint64_t offset, length;
+    enum efs_gather_purpose purpose;
+    /* Called once, when all is there or anything has failed. It may release the gather. */
+    void (*ready)(struct efs_gather *g, const struct efs_error *failure);
+
+    uint64_t origin_bytes; /* of the chunks that it waited for and that came from the source */
+
+    struct efs_slice *slices;
+    size_t count, missing;
+};
+
+/* How much the fetcher's busy_bytes would grow if it were started now. */
+uint64_t efs_gather_cost(const struct efs_fetcher *f, const struct efs_gather *g);
+
+/* Calls `ready`, now or later. */
+void efs_gather_start(struct efs_fetcher *f, struct efs_gather *g);
+
+/* The bytes of a ready gather, in *count pieces, until it is released. Needs no lock. */
+const struct iovec *efs_gather_view(struct efs_gather *g, size_t *count);
+
+/* Whether a read that is not yet answered wants any of the same chunks. */
+bool efs_gather_has_reader(const struct efs_gather *g);
+
+/* How many of a ready gather's bytes the disk cache does not hold. */
+uint64_t efs_gather_uncached_bytes(const struct efs_gather *g);
+
+/* Lets go of the chunks, ready or not; does nothing the second time. `served` says that the bytes
+ * have been handed on, so that memory need not keep them. */
+void efs_gather_release(struct efs_gather *g, bool served);
+
+#endif

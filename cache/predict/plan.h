@@ -1,0 +1,85 @@
+/* A plan: ranges of files in the order in which they will be read. Use only under the monitor.
+ *
+ * Entries wait in a compact queue. As the scheduler reaches them they become steps, which last
+ * until the reader has passed:
+ *
+ *     finished | steps: fetched or on their way | queued entries | yet to be appended
+ *              ^ position                       ^ taken          ^ appended                      */
+#ifndef EFS_PREDICT_PLAN_H
+#define EFS_PREDICT_PLAN_H
+
+#include "cache/fetch/fetcher.h"
+#include "cache/predict/order.h"
+
+/* What all the plans of a dataset share. */
+struct efs_ahead {
+    struct efs_fetcher *fetcher;
+    struct efs_page_cache page_cache;
+    struct efs_pool *pusher; /* NULL without a page cache */
+    struct efs_link plans;
+    struct efs_table steps; /* by file */
+    uint64_t queued_entries;
+
+    uint64_t lead_bytes, peak_lead_bytes; /* started for a reader and not yet read */
+    uint64_t samples;                     /* files that readers have begun */
+    uint64_t unread_bytes;                /* came from the source and are not known to be read */
+    uint64_t pushed_bytes;
+};
+
+struct efs_plan {
+    struct efs_link link;
+    struct efs_ahead *ahead;
+    enum efs_plan_kind kind;
+    uint32_t owner;
+    bool sealed;
+    struct efs_plan_status status; /* but for position, wanted and room, which are worked out */
+
+    struct efs_plan_entry *queue; /* a ring: entry n is at n modulo its capacity */
+    uint64_t capacity, taken;
+
+    struct efs_link steps;     /* in reading order */
+    struct efs_link startable; /* waiting steps, next first */
+    unsigned blocked;          /* waiting steps behind an earlier one for the same bytes */
+    unsigned loading;
+    uint64_t lead_bytes, loading_bytes, loaded_bytes;
+    uint64_t steps_since_marker, bytes_since_marker;
+
+    /* What is known of the reader. */
+    uint64_t entries_read, entries_read_at_tick;
+    double pace;                 /* entries a second */
+    uint64_t run_bytes;          /* of a stream: read in order so far */
+    uint64_t frontier;           /* it has surely reached this entry */
+    uint64_t earlier_frontier;   /* as that was a moment ago */
+    uint64_t last_stray, strays; /* a run of reads beyond the steps, in plan order */
+    unsigned lost_pushes;
+    bool stirred; /* it has read since the last tick */
+    uint64_t active_us, renewed_us;
+};
+
+/* Adds an empty plan to `ahead`. NULL without memory. */
+struct efs_plan *efs_plan_new(struct efs_ahead *ahead, enum efs_plan_kind kind, uint64_t id,
+                              uint64_t now_us);
+
+/* It must have no steps left. */
+void efs_plan_free(struct efs_plan *plan);
+
+/* Returns 0 or -ENOMEM. */
+int efs_plan_append(struct efs_plan *plan, const struct efs_plan_entry *entries, size_t count);
+
+static inline uint64_t efs_plan_queued(const struct efs_plan *plan)
+{
+    return plan->status.appended - plan->taken;
+}
+
+/* `number` lies between taken and appended. */
+static inline struct efs_plan_entry *efs_plan_entry_at(const struct efs_plan *plan, uint64_t number)
+{
+    return &plan->queue[number & (plan->capacity - 1)];
+}
+
+/* Drops the queued entries before `number`. */
+void efs_plan_skip_to(struct efs_plan *plan, uint64_t number);
+
+bool efs_plan_finished(const struct efs_plan *plan);
+
+#endif

@@ -1,0 +1,28 @@
+/* How far and how hard to read ahead: functions from values to values. */
+#ifndef EFS_PREDICT_POLICY_H
+#define EFS_PREDICT_POLICY_H
+
+#include "cache/util/base.h"
+
+/* Requests to keep under way for a reader that takes `pace` entries a second: enough to outrun it,
+ * at least 1 and at most `limit`. No more, since each may cost a connection and its handshake. */
+unsigned efs_policy_requests(double pace, uint64_t latency_us, unsigned limit);
+
+/* Bytes to keep under way for a plan that has received `loaded_bytes` so far. It starts low, so
+ * that on a narrow link the first bytes do not queue behind later ones. */
+uint64_t efs_policy_bytes_under_way(uint64_t loaded_bytes);
+
+/* How many entries beyond the reader's position a plan's maker should have sent. */
+uint64_t efs_policy_entries_ahead(double pace, uint64_t latency_us);
+
+/* The largest step for a plan that may be `share_bytes` ahead: whole chunks, at least one. */
+uint64_t efs_policy_step_bytes(uint64_t share_bytes);
+
+/* Whether the next step should be a marker, given what was started since the last one. Markers are
+ * rare enough to cost the reader little, and so close that many lie within the share. */
+bool efs_policy_marker_due(uint64_t steps, uint64_t bytes, uint64_t share_bytes);
+
+/* How far to be ahead of a reader that has read `run_bytes` of a file in order. */
+uint64_t efs_policy_stream_window(uint64_t run_bytes);
+
+#endif

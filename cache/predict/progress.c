@@ -1,0 +1,200 @@
+/* Works out how far each plan's reader is. */
+#include "cache/predict/progress.h"
+
+#include "cache/predict/step.h"
+#include "cache/util/clock.h"
+
+enum {
+    STRAY_SEARCH_ENTRIES = 65536,
+    STRAY_GAP_ENTRIES = 64, /* a reader passes unseen over what the page cache still has */
+    STRAYS_BEFORE_A_JUMP = 8,
+    LOST_BEFORE_A_RESTART = 3,
+};
+
+/* A read this soon after a push may have set out before it. */
+#define PUSH_RACE_US (20 * EFS_MS)
+/* A read this far into a waiting step's range still counts as the next in order. */
+#define WAITING_REACH_BYTES EFS_MIB
+
+/* Whether the reader can take the step's bytes without being seen. */
+static bool passable_unseen(const struct efs_step *step)
+{
+    return step->state == EFS_STEP_PUSHED || step->repeat;
+}
+
+static bool is_small(const struct efs_step *step)
+{
+    return step->file->size_bytes <= EFS_CHUNK_BYTES;
+}
+
+static bool expects(const struct efs_step *step, uint64_t offset)
+{
+    if (step->plan->kind == EFS_PLAN_FILL || offset < step->offset || offset >= step->end)
+        return false;
+    /* A small file's step ends at its first read, and the reads that follow are not for its repeat.
+     */
+    if (step->repeat && is_small(step))
+        return offset == step->offset;
+    return step->state != EFS_STEP_WAITING || offset - step->offset < WAITING_REACH_BYTES;
+}
+
+/* Of the steps that expect a read, the one that is due soonest. */
+static struct efs_step *step_expecting(struct efs_ahead *ahead, struct efs_node *file,
+                                       uint64_t offset)
+{
+    struct efs_step *best = NULL;
+    uint64_t best_distance = UINT64_MAX;
+    for (struct efs_step *step = efs_steps_for(ahead, file); step; step = efs_steps_next(step)) {
+        uint64_t distance = step->number - efs_steps_position(step->plan);
+        if (distance < best_distance && expects(step, offset)) {
+            best = step;
+            best_distance = distance;
+        }
+    }
+    return best;
+}
+
+bool efs_progress_expects(struct efs_ahead *ahead, struct efs_node *file, uint64_t offset)
+{
+    return step_expecting(ahead, file, offset) != NULL;
+}
+
+static void note_arrival(struct efs_step *step)
+{
+    struct efs_plan *plan = step->plan;
+    const struct efs_link *before = step->in_plan.prev;
+    /* One sample alone may be a random extra; the next in a row is not. */
+    if (step->marker || before == &plan->steps || efs_step_of(before)->number + 1 < step->number)
+        plan->frontier = efs_max(plan->frontier, step->number);
+    plan->strays = 0;
+    efs_step_mark_seen(step);
+}
+
+/* Stops at an unread marker: with several workers, what lies before it is another one's. */
+static void retire_back_to_marker(struct efs_step *marker)
+{
+    const struct efs_link *head = &marker->plan->steps;
+    for (struct efs_link *link = marker->in_plan.prev, *before; link != head; link = before) {
+        struct efs_step *step = efs_step_of(link);
+        before = link->prev;
+        if (step->marker && !step->seen)
+            break;
+        if (passable_unseen(step) || step->seen || step->with_pusher)
+            efs_step_retire(step, true);
+    }
+}
+
+static void retire_all_before(struct efs_step *last)
+{
+    efs_list_each_safe (link, &last->plan->steps) {
+        if (link == &last->in_plan)
+            break;
+        efs_step_retire(efs_step_of(link), true);
+    }
+}
+
+/* Reads of pushed bytes mean that the page cache has been emptied, so push the rest again. */
+static void note_lost_push(struct efs_step *lost)
+{
+    struct efs_plan *plan = lost->plan;
+    if (++plan->lost_pushes < LOST_BEFORE_A_RESTART)
+        return;
+    plan->lost_pushes = 0;
+    for (struct efs_link *link = plan->steps.prev; link != &lost->in_plan; link = link->prev) {
+        if (efs_step_of(link)->state == EFS_STEP_PUSHED)
+            efs_step_rewind(efs_step_of(link));
+    }
+}
+
+static void read_within_step(struct efs_step *step, uint64_t offset, uint64_t length,
+                             uint64_t now_us)
+{
+    if (!step->seen && step->state == EFS_STEP_PUSHED && now_us > step->pushed_us + PUSH_RACE_US)
+        note_lost_push(step);
+    if (step->plan->kind == EFS_PLAN_STREAM)
+        retire_all_before(step);
+    else if (step->marker && !step->seen)
+        retire_back_to_marker(step);
+    note_arrival(step);
+    step->plan->run_bytes += length;
+
+    if (is_small(step) || offset + length >= efs_min(step->end, step->file->size_bytes))
+        efs_step_retire(step, true);
+    else if (step->state == EFS_STEP_WAITING)
+        step->offset = (offset + length) / EFS_CHUNK_BYTES * EFS_CHUNK_BYTES;
+}
+
+static void retire_before(struct efs_plan *plan, uint64_t number, bool all_read)
+{
+    efs_list_each_safe (link, &plan->steps) {
+        struct efs_step *step = efs_step_of(link);
+        if (step->number >= number)
+            break;
+        efs_step_retire(step, all_read || passable_unseen(step));
+    }
+}
+
+/* The reader may be beyond the plan's steps: it was quicker, or it began in the middle. */
+static void read_beyond_steps(struct efs_plan *plan, const struct efs_node *file)
+{
+    uint64_t number = plan->taken;
+    uint64_t end = number + efs_min(efs_plan_queued(plan), STRAY_SEARCH_ENTRIES);
+    while (number < end && efs_plan_entry_at(plan, number)->file != file)
+        number++;
+    if (number == end)
+        return;
+    if (file->size_bytes <= EFS_CHUNK_BYTES)
+        efs_plan_entry_at(plan, number)->file = NULL;
+    bool in_order = number > plan->last_stray && number - plan->last_stray <= STRAY_GAP_ENTRIES;
+    plan->strays = in_order ? plan->strays + 1 : 1;
+    plan->last_stray = number;
+    if (plan->kind == EFS_PLAN_DECLARED && plan->strays >= STRAYS_BEFORE_A_JUMP) {
+        retire_before(plan, number, false);
+        efs_plan_skip_to(plan, number + 1);
+        plan->strays = 0;
+        plan->stirred = true;
+    }
+}
+
+bool efs_progress_read(struct efs_ahead *ahead, struct efs_node *file, uint64_t offset,
+                       uint64_t length, uint64_t now_us)
+{
+    struct efs_step *step = step_expecting(ahead, file, offset);
+    if (step) {
+        read_within_step(step, offset, length, now_us);
+        return true;
+    }
+    if (offset == 0) {
+        ahead->samples++;
+        efs_list_each (link, &ahead->plans) {
+            struct efs_plan *plan = efs_container(link, struct efs_plan, link);
+            if (plan->kind == EFS_PLAN_DECLARED || plan->kind == EFS_PLAN_FOLLOWED)
+                read_beyond_steps(plan, file);
+        }
+    }
+    return false;
+}
+
+void efs_progress_opened(struct efs_ahead *ahead, struct efs_node *file)
+{
+    /* Any other step will be seen when it is read, or is too large to be read at once. */
+    struct efs_step *step = step_expecting(ahead, file, 0);
+    if (step && step->state == EFS_STEP_PUSHED && is_small(step)) {
+        note_arrival(step);
+        efs_step_retire(step, true);
+    }
+}
+
+void efs_progress_report(struct efs_plan *plan, uint64_t number)
+{
+    retire_before(plan, number, true);
+    efs_plan_skip_to(plan, number);
+}
+
+void efs_progress_expire(struct efs_plan *plan)
+{
+    if (plan->kind == EFS_PLAN_DECLARED)
+        retire_before(plan, plan->earlier_frontier, false);
+    plan->earlier_frontier = plan->frontier;
+    plan->lost_pushes = 0;
+}

@@ -1,0 +1,24 @@
+/* Works out how far each plan's reader is, from the little that can be seen of it, and retires the
+ * steps behind it. A wrong conclusion costs time and nothing else. Use only under the monitor. */
+#ifndef EFS_PREDICT_PROGRESS_H
+#define EFS_PREDICT_PROGRESS_H
+
+#include "cache/predict/plan.h"
+
+/* A read has reached the dataset. Returns whether some plan foresaw it. */
+bool efs_progress_read(struct efs_ahead *ahead, struct efs_node *file, uint64_t offset,
+                       uint64_t length, uint64_t now_us);
+
+/* Whether some plan would foresee a read there. */
+bool efs_progress_expects(struct efs_ahead *ahead, struct efs_node *file, uint64_t offset);
+
+/* A reader has opened the file. */
+void efs_progress_opened(struct efs_ahead *ahead, struct efs_node *file);
+
+/* The entries before `number` have been read. */
+void efs_progress_report(struct efs_plan *plan, uint64_t number);
+
+/* Call about once a second: gives up the steps that the reader had passed by the last call. */
+void efs_progress_expire(struct efs_plan *plan);
+
+#endif

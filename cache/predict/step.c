@@ -1,0 +1,357 @@
+/* The life of a step. */
+#include "cache/predict/step.h"
+
+#include <stdlib.h>
+
+#include "cache/predict/policy.h"
+#include "cache/util/clock.h"
+#include "cache/util/log.h"
+
+#define PAGE_BYTES 4096
+#define MAX_BLOCKED_STEPS 1024
+
+static uint64_t round_up(uint64_t value, uint64_t unit)
+{
+    return (value + unit - 1) / unit * unit;
+}
+
+static struct efs_step *step_in_table(struct efs_table_entry *entry)
+{
+    return entry ? efs_container(entry, struct efs_step, by_file) : NULL;
+}
+
+struct efs_step *efs_steps_for(const struct efs_ahead *ahead, const struct efs_node *file)
+{
+    return step_in_table(efs_table_find(&ahead->steps, file, 0));
+}
+
+struct efs_step *efs_steps_next(const struct efs_step *step)
+{
+    return step_in_table(efs_table_find_next(&step->by_file));
+}
+
+uint64_t efs_steps_position(const struct efs_plan *plan)
+{
+    return efs_list_empty(&plan->steps) ? plan->taken : efs_step_of(plan->steps.next)->number;
+}
+
+static void set_lead(struct efs_step *step, uint64_t bytes)
+{
+    struct efs_ahead *ahead = step->ahead;
+    step->plan->lead_bytes += bytes - step->lead_bytes;
+    if (step->plan->kind != EFS_PLAN_FILL) {
+        ahead->lead_bytes += bytes - step->lead_bytes;
+        ahead->peak_lead_bytes = efs_max(ahead->peak_lead_bytes, ahead->lead_bytes);
+    }
+    step->lead_bytes = bytes;
+}
+
+/* What `length` bytes take in the page cache, with their bookkeeping. */
+static uint64_t footprint(uint64_t length)
+{
+    return round_up(length, PAGE_BYTES) + sizeof(struct efs_step);
+}
+
+static void set_state(struct efs_step *step, enum efs_step_state state)
+{
+    struct efs_chunks *memory = &step->ahead->fetcher->chunks;
+    if (step->state == EFS_STEP_LOADING) {
+        step->plan->loading--;
+        step->plan->loading_bytes -= step->loading_bytes;
+    } else if (step->state == EFS_STEP_PUSHED) {
+        efs_chunks_unreserve(memory, step->lead_bytes);
+    }
+    step->state = state;
+    if (state == EFS_STEP_LOADING) {
+        step->plan->loading++;
+        step->plan->loading_bytes += step->loading_bytes;
+    } else if (state == EFS_STEP_PUSHED) {
+        efs_chunks_reserve(memory, step->lead_bytes);
+    } else if (state == EFS_STEP_WAITING) {
+        set_lead(step, 0);
+    }
+}
+
+static void start_next_in_line(struct efs_step *step)
+{
+    efs_list_append(step->plan->startable.next, &step->in_startable);
+}
+
+/* Makes a waiting step for the range, before `place` in the plan. */
+static struct efs_step *new_step(struct efs_plan *plan, struct efs_link *place, uint64_t number,
+                                 struct efs_plan_entry range)
+{
+    struct efs_step *step = malloc(sizeof *step);
+    if (!step)
+        return NULL;
+    *step = (struct efs_step){.ahead = plan->ahead,
+                              .plan = plan,
+                              .number = number,
+                              .file = range.file,
+                              .offset = range.offset / EFS_CHUNK_BYTES * EFS_CHUNK_BYTES,
+                              .end = round_up(efs_min(range.end, INT64_MAX), EFS_CHUNK_BYTES)};
+    efs_table_add(&plan->ahead->steps, &step->by_file, range.file, 0);
+    efs_list_append(place, &step->in_plan);
+    start_next_in_line(step);
+    return step;
+}
+
+/* Cuts the step down to what it is gathering; the rest of its range becomes a step of its own. */
+static void split_off_rest(struct efs_step *step)
+{
+    const struct efs_gather *g = &step->gather;
+    struct efs_plan_entry rest = {.file = step->file,
+                                  .offset = efs_max(step->offset, g->offset + g->length),
+                                  .end = efs_min(step->end, step->file->size_bytes)};
+    if (rest.offset < rest.end && !new_step(step->plan, step->in_plan.next, step->number, rest))
+        step->plan->status.failed++;
+    step->offset = g->offset;
+    step->end = g->offset + g->length;
+}
+
+void efs_step_mark_seen(struct efs_step *step)
+{
+    if (step->first && !step->seen) {
+        step->plan->entries_read++;
+        step->ahead->samples += step->plan->kind != EFS_PLAN_STREAM;
+    }
+    step->ahead->unread_bytes -= step->unread_bytes;
+    step->unread_bytes = 0;
+    step->seen = step->plan->stirred = true;
+}
+
+static void set_blocked(struct efs_step *step, bool blocked)
+{
+    step->plan->blocked += blocked - step->blocked;
+    step->blocked = blocked;
+}
+
+void efs_step_retire(struct efs_step *step, bool read)
+{
+    struct efs_plan *plan = step->plan;
+    if (read)
+        efs_step_mark_seen(step);
+    if (step->state != EFS_STEP_WAITING && step->file->size_bytes != EFS_SIZE_UNKNOWN)
+        plan->status.done_bytes += efs_min(step->gather.length, step->file->size_bytes);
+    set_state(step, EFS_STEP_WAITING);
+    set_blocked(step, false);
+    efs_list_remove(&step->in_plan);
+    efs_list_remove(&step->in_startable);
+    efs_table_remove(&step->ahead->steps, &step->by_file);
+
+    for (struct efs_step *other = efs_steps_for(step->ahead, step->file); other && plan->blocked;
+         other = efs_steps_next(other)) {
+        if (other->plan == plan && other->blocked) {
+            set_blocked(other, false);
+            start_next_in_line(other);
+        }
+    }
+    step->plan = NULL;
+    if (!step->with_pusher) {
+        efs_gather_release(&step->gather, false);
+        free(step);
+    }
+}
+
+/* On the pusher's thread, which may be kept waiting by the kernel. */
+static void push(struct efs_task *task)
+{
+    struct efs_step *step = efs_container(task, struct efs_step, push_task);
+    struct efs_ahead *ahead = step->ahead;
+    const struct efs_page_cache *cache = &ahead->page_cache;
+    struct efs_gather *g = &step->gather;
+
+    /* The pages of a read that is under way are locked until it is answered. */
+    efs_monitor_enter(ahead->fetcher->monitor);
+    bool wanted = step->plan && !step->seen && !efs_gather_has_reader(g);
+    efs_monitor_leave(ahead->fetcher->monitor);
+
+    bool pushed = false;
+    if (wanted && step->marker) {
+        cache->evict(cache->context, g->file, g->offset, g->length);
+    } else if (wanted) {
+        size_t count;
+        const struct iovec *bytes = efs_gather_view(g, &count);
+        pushed = cache->push(cache->context, g->file, g->offset, bytes, count) == 0;
+    }
+
+    efs_monitor_enter(ahead->fetcher->monitor);
+    step->with_pusher = false;
+    if (pushed)
+        ahead->pushed_bytes += g->length;
+    if (pushed || !step->plan)
+        efs_gather_release(g, pushed);
+    if (!step->plan) {
+        free(step);
+    } else if (pushed) {
+        set_state(step, EFS_STEP_PUSHED);
+        step->pushed_us = efs_now_us();
+    }
+    efs_monitor_leave(ahead->fetcher->monitor);
+}
+
+static void on_gathered(struct efs_gather *g, const struct efs_error *failure)
+{
+    struct efs_step *step = efs_container(g, struct efs_step, gather);
+    struct efs_plan *plan = step->plan;
+    struct efs_ahead *ahead = step->ahead;
+    if (failure) {
+        plan->status.failed++;
+        ahead->fetcher->last_error = *failure;
+        efs_log("reading ahead: %s", failure->text);
+        efs_step_retire(step, false);
+        return;
+    }
+    /* The size may have been unknown until now. */
+    g->length = efs_min(g->length, step->file->size_bytes - g->offset);
+    split_off_rest(step);
+    set_lead(step, footprint(g->length));
+    set_state(step, EFS_STEP_HELD);
+    plan->loaded_bytes += g->length;
+
+    if (plan->kind == EFS_PLAN_FILL || g->length == 0) {
+        plan->status.uncached_bytes += efs_gather_uncached_bytes(g);
+        plan->stirred = true;
+        efs_gather_release(g, true);
+        efs_step_retire(step, false);
+    } else if (!step->seen) {
+        step->unread_bytes = g->origin_bytes;
+        ahead->unread_bytes += g->origin_bytes;
+        /* A stream's reader is on its heels, and its reads are what moves the stream on. */
+        if (ahead->pusher && plan->kind != EFS_PLAN_STREAM) {
+            step->with_pusher = true;
+            step->push_task.run = push;
+            efs_pool_submit(ahead->pusher, &step->push_task);
+        }
+    }
+}
+
+/* Fetching for the later of two such steps gains nothing, and a marker would undo the other's push
+ * or be undone by it. */
+static bool repeats_earlier_step(const struct efs_step *step)
+{
+    for (const struct efs_step *other = efs_steps_for(step->ahead, step->file); other;
+         other = efs_steps_next(other)) {
+        if (other->plan == step->plan && other->number < step->number &&
+            other->offset < step->end && step->offset < other->end)
+            return true;
+    }
+    return false;
+}
+
+/* Turns the next queued entry into a step, unless it is empty. Returns false if it cannot. */
+static bool take_entry(struct efs_plan *plan)
+{
+    if (efs_plan_queued(plan) == 0 || plan->blocked >= MAX_BLOCKED_STEPS)
+        return false;
+    struct efs_plan_entry entry = *efs_plan_entry_at(plan, plan->taken);
+    if (entry.file && entry.offset < efs_min(entry.end, entry.file->size_bytes)) {
+        struct efs_step *step = new_step(plan, &plan->steps, plan->taken, entry);
+        if (!step)
+            return false;
+        step->first = true;
+    }
+    efs_plan_skip_to(plan, plan->taken + 1);
+    return true;
+}
+
+static struct efs_step *next_startable(struct efs_plan *plan)
+{
+    while (!efs_list_empty(&plan->startable) || take_entry(plan)) {
+        if (efs_list_empty(&plan->startable))
+            continue;
+        struct efs_step *step = efs_container(plan->startable.next, struct efs_step, in_startable);
+        if (step->offset >= efs_min(step->end, step->file->size_bytes)) {
+            efs_step_retire(step, false);
+        } else if (repeats_earlier_step(step)) {
+            efs_list_remove(&step->in_startable);
+            step->repeat = true;
+            set_blocked(step, true);
+        } else {
+            return step;
+        }
+    }
+    return NULL;
+}
+
+static void choose_marker(struct efs_step *step, uint64_t share_bytes)
+{
+    struct efs_plan *plan = step->plan;
+    plan->steps_since_marker++;
+    plan->bytes_since_marker += footprint(step->loading_bytes ? step->loading_bytes : 1);
+    /* Only a marker can show that a declared plan has been read to its end. */
+    bool last = plan->kind == EFS_PLAN_DECLARED && step->number + 1 == plan->status.appended &&
+                step->in_plan.next == &plan->steps;
+    step->marker = last || efs_policy_marker_due(plan->steps_since_marker, plan->bytes_since_marker,
+                                                 share_bytes);
+    if (step->marker)
+        plan->steps_since_marker = plan->bytes_since_marker = 0;
+}
+
+int efs_step_start_next(struct efs_plan *plan, uint64_t share_bytes, uint64_t room_bytes)
+{
+    struct efs_step *step = next_startable(plan);
+    if (!step)
+        return -ENOENT;
+    /* The first chunk of a file tells its size, at no cost of a request for that alone. */
+    uint64_t size_bytes = step->file->size_bytes;
+    bool sized = size_bytes != EFS_SIZE_UNKNOWN;
+    uint64_t length = sized ? efs_min(efs_min(step->end, size_bytes) - step->offset,
+                                      efs_policy_step_bytes(share_bytes))
+                            : EFS_CHUNK_BYTES;
+    if (footprint(length) > room_bytes)
+        return -ENOSPC;
+
+    step->gather = (struct efs_gather){
+        .file = step->file,
+        .offset = sized ? step->offset : 0,
+        .length = length,
+        .purpose = plan->kind == EFS_PLAN_FILL ? EFS_GATHER_FILL : EFS_GATHER_AHEAD,
+        .ready = on_gathered,
+    };
+    efs_list_remove(&step->in_startable);
+    if (sized)
+        split_off_rest(step);
+    step->loading_bytes = sized ? length : 0;
+    choose_marker(step, share_bytes);
+    set_lead(step, footprint(length));
+    set_state(step, EFS_STEP_LOADING);
+    efs_gather_start(plan->ahead->fetcher, &step->gather);
+    return 0;
+}
+
+struct eviction {
+    struct efs_task task;
+    const struct efs_page_cache *cache;
+    struct efs_node *file;
+    uint64_t offset, length;
+};
+
+static void evict(struct efs_task *task)
+{
+    struct eviction *e = efs_container(task, struct eviction, task);
+    e->cache->evict(e->cache->context, e->file, e->offset, e->length);
+    free(e);
+}
+
+bool efs_step_rewind(struct efs_step *step)
+{
+    if (step->with_pusher)
+        return false;
+    if (step->state == EFS_STEP_PUSHED) {
+        struct eviction *e = malloc(sizeof *e);
+        if (!e)
+            return false;
+        *e = (struct eviction){.task.run = evict,
+                               .cache = &step->ahead->page_cache,
+                               .file = step->file,
+                               .offset = step->offset,
+                               .length = step->end - step->offset};
+        efs_pool_submit(step->ahead->pusher, &e->task);
+    }
+    efs_gather_release(&step->gather, false);
+    set_state(step, EFS_STEP_WAITING);
+    step->unread_bytes = 0;
+    start_next_in_line(step);
+    return true;
+}
