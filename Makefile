@@ -1,5 +1,6 @@
-# make          build/epochfs
+# make          build/epochfs, which works from there
 # make unit     the C unit tests; SANITIZE=address,undefined or thread builds apart
+# tools/tasks.mk adds deps, demo, test, bench and lint.
 
 CFLAGS ?= -O2 -g
 SANITIZE ?=
@@ -59,5 +60,7 @@ unit: $(UNIT_TESTS)
 
 clean:
 	$(RM) -r $(BUILD)
+
+include tools/tasks.mk
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -23,6 +23,7 @@
  *   unknown        entries that name no file; they keep their place in the count
  *   first_unknown  the number of the first such entry, or -1
  *   failed         entries that could not be fetched
+ *   total_bytes    bytes of the entries whose size was known when they were appended
  *   done_bytes     bytes of the entries finished with
  *   uncached_bytes of a FILL plan: bytes that the disk cache had no room for */
 enum efs_control_op {

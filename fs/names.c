@@ -1,0 +1,179 @@
+/* FUSE handlers for names and attributes. */
+#include "fs/names.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Nothing that the kernel has been told ever changes. */
+#define FOR_EVER_S (365.0 * 24 * 3600)
+#define BLOCK_BYTES 4096
+/* Programs size their read buffers by it. Python's would be filled on every small read. */
+#define PREFERRED_READ_BYTES (32 * EFS_KIB)
+
+static struct stat attributes(const struct efs_fs *fs, const struct efs_node *node)
+{
+    uint64_t size_bytes = node->is_directory ? BLOCK_BYTES : node->size_bytes;
+    struct timespec modified = {.tv_sec = node->mtime_s ? node->mtime_s : fs->mounted_at};
+    return (struct stat){
+        .st_ino = node->number,
+        .st_mode = node->is_directory ? S_IFDIR | 0755 : S_IFREG | 0644,
+        .st_nlink = 1, /* for a directory: "unknown", which find understands */
+        .st_uid = fs->uid,
+        .st_gid = fs->gid,
+        .st_size = (off_t)size_bytes,
+        .st_blksize = PREFERRED_READ_BYTES,
+        .st_blocks = (blkcnt_t)((size_bytes + 511) / 512),
+        .st_atim = modified,
+        .st_mtim = modified,
+        .st_ctim = modified,
+    };
+}
+
+/* A name and its type, without an id: the kernel will look it up if it wants more. */
+static struct fuse_entry_param bare_entry(const struct efs_node *node)
+{
+    return (struct fuse_entry_param){
+        .attr = {.st_ino = node->number, .st_mode = node->is_directory ? S_IFDIR : S_IFREG}};
+}
+
+static struct fuse_entry_param entry_for(const struct efs_fs *fs, const struct efs_node *node)
+{
+    if (node->size_bytes == EFS_SIZE_UNKNOWN)
+        return bare_entry(node);
+    return (struct fuse_entry_param){.ino = efs_fs_id(node),
+                                     .attr = attributes(fs, node),
+                                     .attr_timeout = FOR_EVER_S,
+                                     .entry_timeout = FOR_EVER_S};
+}
+
+/* A request that is answered once the dataset has learned something. */
+struct parked {
+    fuse_req_t request;
+    fuse_ino_t id;
+    size_t size; /* of a readdir */
+    off_t offset;
+    char name[]; /* of a lookup; empty for a readdir */
+};
+
+static void reply_with_children(fuse_req_t request, const struct efs_node *directory, size_t size,
+                                off_t offset);
+
+static void resume(void *context, int result, const struct iovec *bytes, size_t count)
+{
+    struct parked *p = context;
+    (void)bytes;
+    (void)count;
+    if (result < 0)
+        fuse_reply_err(p->request, -result);
+    else if (p->name[0])
+        efs_names_lookup(p->request, p->id, p->name);
+    else
+        reply_with_children(p->request, efs_fs_node(fuse_req_userdata(p->request), p->id), p->size,
+                            p->offset);
+    free(p);
+}
+
+static void park(const struct parked *arguments, const char *name, struct efs_node *unknown)
+{
+    struct efs_fs *fs = fuse_req_userdata(arguments->request);
+    size_t name_bytes = strlen(name) + 1;
+    struct parked *p = malloc(sizeof *p + name_bytes);
+    if (!p) {
+        fuse_reply_err(arguments->request, ENOMEM);
+        return;
+    }
+    *p = *arguments;
+    memcpy(p->name, name, name_bytes);
+    struct efs_caller caller = efs_fs_caller(p->request, resume, p);
+    efs_dataset_learn(fs->dataset, unknown, name[0] ? EFS_PASSING : EFS_WALKING, &caller);
+}
+
+void efs_names_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+    struct efs_fs *fs = fuse_req_userdata(request);
+    struct efs_node *directory = efs_fs_node(fs, parent);
+    struct parked later = {.request = request, .id = parent};
+    size_t length = strlen(name);
+    if (length > EFS_NAME_MAX) {
+        fuse_reply_err(request, ENAMETOOLONG);
+        return;
+    }
+    if (!directory->children) {
+        park(&later, name, directory);
+        return;
+    }
+    struct efs_node *node = efs_node_child(directory, name, length);
+    if (node && node->size_bytes == EFS_SIZE_UNKNOWN) {
+        park(&later, name, node);
+        return;
+    }
+    /* An entry without an id lets the kernel remember that the name is absent. */
+    struct fuse_entry_param absent = {.entry_timeout = FOR_EVER_S};
+    struct fuse_entry_param entry = node ? entry_for(fs, node) : absent;
+    fuse_reply_entry(request, &entry);
+}
+
+void efs_names_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
+{
+    struct efs_fs *fs = fuse_req_userdata(request);
+    struct stat status = attributes(fs, efs_fs_node(fs, id));
+    (void)file;
+    fuse_reply_attr(request, &status, FOR_EVER_S);
+}
+
+/* Positions 0 and 1 are "." and "..", and the children follow. */
+static void reply_with_children(fuse_req_t request, const struct efs_node *directory, size_t size,
+                                off_t offset)
+{
+    const struct efs_fs *fs = fuse_req_userdata(request);
+    const struct efs_children *children = directory->children;
+    const struct efs_node *dots[] = {directory, directory->parent ? directory->parent : directory};
+    char *reply = malloc(size);
+    if (!reply) {
+        fuse_reply_err(request, ENOMEM);
+        return;
+    }
+    size_t used = 0;
+    for (uint64_t at = (uint64_t)offset; at < children->count + 2; at++) {
+        const struct efs_node *node = at < 2 ? dots[at] : &children->nodes[at - 2];
+        const char *name = at == 0 ? "." : at == 1 ? ".." : node->name;
+        struct fuse_entry_param entry = at < 2 ? bare_entry(node) : entry_for(fs, node);
+        size_t needed =
+            fuse_add_direntry_plus(request, reply + used, size - used, name, &entry, (off_t)at + 1);
+        if (needed > size - used)
+            break;
+        used += needed;
+    }
+    fuse_reply_buf(request, reply, used);
+    free(reply);
+}
+
+void efs_names_readdirplus(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+                           struct fuse_file_info *file)
+{
+    struct efs_node *directory = efs_fs_node(fuse_req_userdata(request), id);
+    struct parked later = {.request = request, .id = id, .size = size, .offset = offset};
+    (void)file;
+    /* The dataset hears of every beginning, so that it can stay ahead of a walk. */
+    if (offset == 0 || !directory->children)
+        park(&later, "", directory);
+    else
+        reply_with_children(request, directory, size, offset);
+}
+
+void efs_names_statfs(fuse_req_t request, fuse_ino_t id)
+{
+    struct efs_fs *fs = fuse_req_userdata(request);
+    struct efs_dataset_stats stats;
+    (void)id;
+    efs_dataset_stats(fs->dataset, &stats);
+    /* df hides a filesystem of no blocks, so the directories count for one each. */
+    struct statvfs totals = {
+        .f_bsize = BLOCK_BYTES,
+        .f_frsize = BLOCK_BYTES,
+        .f_blocks = (stats.file_bytes + BLOCK_BYTES - 1) / BLOCK_BYTES + stats.directories,
+        .f_files = stats.files + stats.directories,
+        .f_namemax = EFS_NAME_MAX,
+    };
+    fuse_reply_statfs(request, &totals);
+}

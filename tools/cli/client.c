@@ -1,0 +1,78 @@
+/* Sends control requests to a mount. */
+#include "tools/cli/client.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <string.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+static int explain(const char *directory, int error, struct efs_error *err)
+{
+    if (error == ENOTCONN || error == ECONNABORTED)
+        return efs_fail(err, -ENOTCONN, "the daemon behind %s has died; mount it again", directory);
+    if (error == ENOTTY || error == ENOSYS || error == EINVAL || error == EOPNOTSUPP)
+        return efs_fail(err, -ENOTTY,
+                        "%s is not on an epochfs mount; `findmnt -t " EFS_FILESYSTEM_TYPE
+                        "` lists them",
+                        directory);
+    return efs_fail(err, -error, "cannot use %s: %s; name a directory of a mount that you may read",
+                    directory, strerror(error));
+}
+
+/* Returns 0 or an errno. */
+static int exchange(int fd, struct efs_control_message *m)
+{
+    /* The number of our ioctl may mean something else to another filesystem. */
+    struct statfs filesystem;
+    if (fstatfs(fd, &filesystem) < 0)
+        return errno;
+    if (filesystem.f_type != FUSE_SUPER_MAGIC)
+        return ENOTTY;
+    if (ioctl(fd, EFS_CONTROL_IOCTL, m) < 0)
+        return errno;
+    return m->length <= sizeof m->payload ? 0 : ENOTTY;
+}
+
+int efs_client_send(const char *directory, const struct efs_control_message *message,
+                    json_t **reply, struct efs_error *err)
+{
+    struct efs_control_message m = *message;
+    m.magic = EFS_CONTROL_MAGIC;
+    m.version = EFS_CONTROL_VERSION;
+    int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int error = fd < 0 ? errno : exchange(fd, &m);
+    if (fd >= 0)
+        close(fd);
+    if (error)
+        return explain(directory, error, err);
+    if (m.status < 0)
+        return efs_fail(err, m.status, "%s: %.*s", directory, (int)m.length, m.payload);
+    json_t *parsed = json_loadb(m.payload, m.length, 0, NULL);
+    if (!parsed)
+        return explain(directory, ENOTTY, err);
+    *reply = parsed;
+    return 0;
+}
+
+int efs_client_ask(const char *directory, enum efs_control_op op, json_t **reply,
+                   struct efs_error *err)
+{
+    struct efs_control_message message = {.op = op};
+    return efs_client_send(directory, &message, reply, err);
+}
+
+uint64_t efs_reply_count(const json_t *reply, const char *name)
+{
+    return (uint64_t)json_integer_value(json_object_get(reply, name));
+}
+
+double efs_reply_number(const json_t *reply, const char *name)
+{
+    return json_number_value(json_object_get(reply, name));
+}
+
+const char *efs_reply_text(const json_t *reply, const char *name)
+{
+    return json_string_value(json_object_get(reply, name));
+}

@@ -1,0 +1,24 @@
+/* The client's side of fs/protocol.h. */
+#ifndef EFS_CLI_CLIENT_H
+#define EFS_CLI_CLIENT_H
+
+#include <jansson.h>
+
+#include "cache/util/error.h"
+#include "fs/protocol.h"
+
+/* Sends a message, of which the caller has set op, plan, number, length and payload, to the mount
+ * that holds `directory`. The caller frees *reply. No descriptor stays open on the mount. */
+int efs_client_send(const char *directory, const struct efs_control_message *message,
+                    json_t **reply, struct efs_error *err);
+
+/* The same for a request that is only its op. */
+int efs_client_ask(const char *directory, enum efs_control_op op, json_t **reply,
+                   struct efs_error *err);
+
+/* A field of a reply; 0 or NULL if it is missing or null. */
+uint64_t efs_reply_count(const json_t *reply, const char *name);
+double efs_reply_number(const json_t *reply, const char *name);
+const char *efs_reply_text(const json_t *reply, const char *name);
+
+#endif

@@ -1,0 +1,139 @@
+/* The process that serves a mount. */
+#include "tools/cli/daemon.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tools/cli/logfile.h"
+
+static void tune_process(uint64_t memory_bytes)
+{
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a cache file past `ulimit -f` is a full cache */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    /* Chunks are made on one thread and freed on another, at the rate of the link. With an arena
+     * for each thread, or a mapping for each chunk, memory would outgrow its budget and every page
+     * would be faulted in anew. */
+    mallopt(M_ARENA_MAX, 1);
+    mallopt(M_MMAP_THRESHOLD, (int)EFS_MIB);
+    mallopt(M_TRIM_THRESHOLD, (int)efs_min(memory_bytes / 4, 256 * EFS_MIB));
+}
+
+static int start_mount(const struct efs_mount_options *options, struct efs_mount **mount,
+                       struct efs_error *err)
+{
+    struct efs_mount_config config = options->config;
+    int rc = 0;
+    if (config.log_path || options->foreground)
+        rc = efs_logfile_open(config.log_path, err);
+    else
+        efs_logfile_open_default(config.mountpoint);
+    config.log_path = efs_logfile_path();
+    tune_process(config.dataset.memory_bytes);
+    if (rc == 0)
+        rc = efs_mount_open(&config, mount, err);
+    efs_options_hide_secrets(options);
+    return rc;
+}
+
+int efs_daemon_serve_here(const struct efs_mount_options *options,
+                          const struct efs_mountpoint *point, struct efs_error *err)
+{
+    struct efs_mount *mount;
+    int rc = start_mount(options, &mount, err);
+    if (rc < 0) {
+        efs_mountpoint_undo(point);
+        return rc;
+    }
+    efs_mount_wait();
+    efs_mount_close(mount);
+    return 0;
+}
+
+/* The caller's pipes and locks would otherwise stay open for as long as the mount. */
+static void close_inherited(int channel, const char *mountpoint)
+{
+    long device =
+        efs_mount_is_descriptor(mountpoint) ? strtol(strrchr(mountpoint, '/') + 1, NULL, 10) : -1;
+    DIR *descriptors = opendir("/proc/self/fd");
+    if (!descriptors)
+        return;
+    for (const struct dirent *entry; (entry = readdir(descriptors));) {
+        long fd = strtol(entry->d_name, NULL, 10);
+        if (fd > STDERR_FILENO && fd != channel && fd != device && fd != dirfd(descriptors))
+            close((int)fd);
+    }
+    closedir(descriptors);
+}
+
+/* In the child. Tells the parent how mounting went, and serves if the parent is there to hear it.
+ */
+static int serve_in_background(const struct efs_mount_options *options, int channel)
+{
+    struct efs_mount *mount = NULL;
+    struct efs_error outcome = {0};
+    setsid();
+    close_inherited(channel, options->config.mountpoint);
+    if (start_mount(options, &mount, &outcome) == 0)
+        outcome.code = 0;
+    efs_logfile_leave_terminal();
+    efs_cli_go_silent();
+    bool heard = write(channel, &outcome, sizeof outcome) == sizeof outcome;
+    close(channel);
+    if (mount && heard)
+        efs_mount_wait();
+    efs_mount_close(mount);
+    return mount ? 0 : EFS_EXIT_FAILURE;
+}
+
+static int await_outcome(int channel, pid_t child, struct efs_error *err)
+{
+    struct efs_error outcome;
+    bool told = read(channel, &outcome, sizeof outcome) == sizeof outcome;
+    if (told && outcome.code == 0)
+        return 0;
+    waitpid(child, NULL, 0);
+    if (!told)
+        return efs_fail(err, -EIO, "the daemon died while mounting; mount with -f to see why");
+    *err = outcome;
+    return outcome.code;
+}
+
+int efs_daemon_start(const struct efs_mount_options *options, const struct efs_mountpoint *point,
+                     bool tied, pid_t *child, struct efs_error *err)
+{
+    int channel[2], rc;
+    fflush(NULL);
+    if (pipe2(channel, O_CLOEXEC) < 0) {
+        rc = efs_fail(err, -errno, "cannot make a pipe: %m; raise `ulimit -n`");
+    } else if ((*child = fork()) == 0) {
+        close(channel[0]);
+        if (tied)
+            prctl(PR_SET_PDEATHSIG, SIGTERM);
+        exit(serve_in_background(options, channel[1]));
+    } else {
+        int error = errno;
+        close(channel[1]);
+        rc = *child < 0 ? efs_fail(err, -error, "cannot start the daemon: %s; raise `ulimit -u`",
+                                   strerror(error))
+                        : await_outcome(channel[0], *child, err);
+        close(channel[0]);
+    }
+    efs_options_hide_secrets(options);
+    if (rc < 0)
+        efs_mountpoint_undo(point);
+    return rc;
+}

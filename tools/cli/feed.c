@@ -1,0 +1,93 @@
+/* Hands a plan to a mount. */
+#include "tools/cli/feed.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static int exchange(struct efs_feed *feed, const struct efs_control_message *message,
+                    struct efs_error *err)
+{
+    json_t *reply;
+    int rc = efs_client_send(feed->directory, message, &reply, err);
+    if (rc == 0) {
+        json_decref(feed->status);
+        feed->status = reply;
+    }
+    return rc;
+}
+
+static int send_bare(struct efs_feed *feed, enum efs_control_op op, struct efs_error *err)
+{
+    struct efs_control_message message = {.op = op, .plan = feed->page.plan};
+    return exchange(feed, &message, err);
+}
+
+int efs_feed_open(struct efs_feed *feed, enum efs_control_plan_kind kind, struct efs_error *err)
+{
+    struct efs_control_message message = {.op = EFS_CONTROL_PLAN_OPEN, .number = kind};
+    int rc = exchange(feed, &message, err);
+    feed->page.op = EFS_CONTROL_PLAN_APPEND;
+    feed->page.plan = efs_reply_count(feed->status, "plan");
+    return rc;
+}
+
+static void note_first_unknown(struct efs_feed *feed)
+{
+    uint64_t number = efs_reply_count(feed->status, "first_unknown");
+    if (number < feed->sent || number - feed->sent >= feed->count)
+        return;
+    struct efs_control_record record = {0};
+    const char *path = feed->page.payload;
+    for (uint64_t n = feed->sent; n <= number; n++) {
+        path += record.path_length;
+        memcpy(&record, path, sizeof record);
+        path += sizeof record;
+    }
+    snprintf(feed->first_unknown, sizeof feed->first_unknown, "%.*s", record.path_length, path);
+}
+
+int efs_feed_flush(struct efs_feed *feed, struct efs_error *err)
+{
+    int rc;
+    while ((rc = exchange(feed, &feed->page, err)) == -ENOSPC) {
+        if ((rc = send_bare(feed, EFS_CONTROL_PLAN_APPEND, err)) < 0 ||
+            (rc = feed->pause(feed, err)) < 0)
+            break;
+    }
+    if (rc < 0)
+        return rc;
+    note_first_unknown(feed);
+    feed->sent += feed->count;
+    feed->count = feed->page.length = 0;
+    return 0;
+}
+
+int efs_feed_add(struct efs_feed *feed, const char *path, struct efs_error *err)
+{
+    struct efs_control_message *page = &feed->page;
+    struct efs_control_record record = {.path_length = (uint16_t)strlen(path)};
+    if (sizeof record + record.path_length > sizeof page->payload - page->length) {
+        int rc = efs_feed_flush(feed, err);
+        if (rc < 0)
+            return rc;
+    }
+    memcpy(page->payload + page->length, &record, sizeof record);
+    memcpy(page->payload + page->length + sizeof record, path, record.path_length);
+    page->length += sizeof record + record.path_length;
+    feed->count++;
+    return 0;
+}
+
+int efs_feed_seal(struct efs_feed *feed, struct efs_error *err)
+{
+    int rc = efs_feed_flush(feed, err);
+    return rc < 0 ? rc : send_bare(feed, EFS_CONTROL_PLAN_SEAL, err);
+}
+
+void efs_feed_close(struct efs_feed *feed, bool cancel)
+{
+    if (feed->status && cancel)
+        send_bare(feed, EFS_CONTROL_PLAN_CLOSE, NULL);
+    json_decref(feed->status);
+    feed->status = NULL;
+}

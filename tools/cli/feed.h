@@ -1,0 +1,35 @@
+/* Hands a plan to a mount, a page of paths at a time. */
+#ifndef EFS_CLI_FEED_H
+#define EFS_CLI_FEED_H
+
+#include <limits.h>
+
+#include "tools/cli/client.h"
+
+struct efs_feed {
+    /* Set by the caller before efs_feed_open(). */
+    const char *directory; /* absolute; the paths are relative to it */
+    /* Called while the mount has no room for the page. Returns 0 to try again, or an error. */
+    int (*pause)(struct efs_feed *feed, struct efs_error *err);
+
+    json_t *status;               /* the mount's latest reply about the plan */
+    char first_unknown[PATH_MAX]; /* once the status counts any */
+    uint64_t sent, count;         /* entries before the page, and on it */
+    struct efs_control_message page;
+};
+
+int efs_feed_open(struct efs_feed *feed, enum efs_control_plan_kind kind, struct efs_error *err);
+
+/* `path` is shorter than PATH_MAX. */
+int efs_feed_add(struct efs_feed *feed, const char *path, struct efs_error *err);
+
+/* Sends the page, even an empty one, and so renews the status and the lease. */
+int efs_feed_flush(struct efs_feed *feed, struct efs_error *err);
+
+/* Flushes, and says that no more will come. */
+int efs_feed_seal(struct efs_feed *feed, struct efs_error *err);
+
+/* Frees the status. With `cancel`, the mount drops the plan; otherwise it goes on with it. */
+void efs_feed_close(struct efs_feed *feed, bool cancel);
+
+#endif

@@ -1,0 +1,72 @@
+/* The epochfs command: picks the subcommand. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tools/cli/cli.h"
+
+static const struct efs_command *const commands[] = {
+    &efs_command_mount, &efs_command_unmount, &efs_command_run,
+    &efs_command_plan,  &efs_command_warm,    &efs_command_stats,
+};
+
+static void print_overview(FILE *to)
+{
+    fputs("Usage: epochfs COMMAND ...\n\n"
+          "Presents a remote dataset as ordinary files, and fetches each sample before training\n"
+          "asks for it.\n\nCommands:\n",
+          to);
+    for (size_t i = 0; i < EFS_COUNT(commands); i++)
+        fprintf(to, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
+    fputs("\nExample:\n"
+          "  epochfs mount s3://bucket/fashion data\n"
+          "  epochfs run -- python train.py data\n"
+          "  epochfs unmount data\n\n"
+          "`epochfs COMMAND --help` gives a command's options and examples.\n",
+          to);
+}
+
+static const struct efs_command *find_command(const char *name)
+{
+    for (size_t i = 0; i < EFS_COUNT(commands); i++) {
+        if (strcmp(name, commands[i]->name) == 0)
+            return commands[i];
+    }
+    return NULL;
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_overview(stderr);
+        return EFS_EXIT_USAGE;
+    }
+    bool helping = !strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help");
+    if (helping && argc == 2) {
+        print_overview(stdout);
+        return 0;
+    }
+    const char *name = argv[helping ? 2 : 1];
+    const struct efs_command *command = find_command(name);
+    if (!command) {
+        efs_cli_say("unknown command %s; `epochfs --help` lists them", name);
+        return EFS_EXIT_USAGE;
+    }
+    return helping ? efs_cli_help(command) : command->run(argc - 1, argv + 1);
+}
+
+int main(int argc, char **argv)
+{
+    /* If one of these were closed, a cache file could get its number and then our messages. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            return EFS_EXIT_FAILURE;
+    }
+    int status = dispatch(argc, argv);
+    if (fflush(stdout) != 0 && status == 0) {
+        efs_cli_say("cannot write the output: %s", strerror(errno));
+        return EFS_EXIT_FAILURE;
+    }
+    return status;
+}

@@ -1,0 +1,52 @@
+/* epochfs mount */
+#include "tools/cli/daemon.h"
+
+static int run(int argc, char **argv)
+{
+    struct efs_mount_options options;
+    int status = efs_options_parse(&efs_command_mount, argc, argv, &options);
+    if (status != EFS_GO_ON)
+        return status;
+    struct efs_mountpoint point;
+    struct efs_error err;
+    pid_t child;
+    int rc = efs_mountpoint_prepare(&point, &options.config, &err);
+    if (rc == 0)
+        rc = options.foreground ? efs_daemon_serve_here(&options, &point, &err)
+                                : efs_daemon_start(&options, &point, false, &child, &err);
+    if (rc == 0)
+        return 0;
+    efs_cli_failure(&err);
+    return rc == -EINVAL ? EFS_EXIT_USAGE : EFS_EXIT_FAILURE;
+}
+
+const struct efs_command efs_command_mount = {
+    .name = "mount",
+    .operands = "SOURCE MOUNTPOINT [OPTIONS]",
+    .summary = "Present a dataset as a read-only directory",
+    .help =
+        "SOURCE is a local or NFS path, http(s)://host/dir/ or s3://bucket/prefix. One that is a\n"
+        "single file gives a directory with that file in it. MOUNTPOINT is an empty directory, "
+        "and\n"
+        "is made if it is missing. The command returns once the dataset is mounted.\n"
+        "\n"
+        "Options:\n"
+        "  --cache-dir DIR    where the disk cache lives ($XDG_CACHE_HOME/epochfs)\n"
+        "  --cache-size SIZE  for all datasets in it (half of the free space); 0 for no cache\n"
+        "  --memory SIZE      for data on its way and fetched ahead (1G)\n"
+        "  --prefetch MODE    plan: follow plans; sequential: read ahead within large files;\n"
+        "                     auto: both (the default); off: neither\n"
+        "  --timeout TIME     fail a read after this long without progress (5m)\n"
+        "  --endpoint URL     an S3-compatible server ($AWS_ENDPOINT_URL)\n"
+        "  --allow-other      let other users read the mount\n"
+        "  --log FILE         where failures are logged (under $XDG_STATE_HOME/epochfs)\n"
+        "  -f, --foreground   stay in the foreground and log to stderr\n"
+        "Sizes read 512M, 1.5G or 10GiB, in powers of 1024. Times read 500ms, 30s or 5m.\n"
+        "\n"
+        "Examples:\n"
+        "  epochfs mount s3://bucket/fashion data\n"
+        "  epochfs mount s3://bucket/fashion data --endpoint http://localhost:9000\n"
+        "  epochfs mount https://example.org/datasets/birds/ data --cache-size 50G\n"
+        "  epochfs mount /nfs/imagenet data --cache-dir /scratch/epochfs\n",
+    .run = run,
+};

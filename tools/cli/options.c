@@ -1,0 +1,147 @@
+/* The operands and options of a mount. */
+#include "tools/cli/options.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "cache/util/text.h"
+
+#define DEFAULT_TIMEOUT_MS (UINT64_C(5) * 60 * 1000)
+#define LEAST_TIMEOUT_MS 100
+#define MOST_TIMEOUT_MS (UINT64_C(365) * 24 * 3600 * 1000)
+
+enum {
+    CACHE_DIR = 256,
+    CACHE_SIZE,
+    MEMORY,
+    TIMEOUT,
+    ENDPOINT,
+    PREFETCH,
+    ALLOW_OTHER,
+    LOG,
+};
+
+static const struct option known[] = {
+    {"cache-dir", required_argument, NULL, CACHE_DIR},
+    {"cache-size", required_argument, NULL, CACHE_SIZE},
+    {"memory", required_argument, NULL, MEMORY},
+    {"timeout", required_argument, NULL, TIMEOUT},
+    {"endpoint", required_argument, NULL, ENDPOINT},
+    {"prefetch", required_argument, NULL, PREFETCH},
+    {"allow-other", no_argument, NULL, ALLOW_OTHER},
+    {"log", required_argument, NULL, LOG},
+    {"foreground", no_argument, NULL, 'f'},
+    EFS_LAST_OPTIONS,
+};
+
+struct parse {
+    const struct efs_command *command;
+    struct efs_mount_options *options;
+};
+
+static bool read_prefetch(const char *text, enum efs_prefetch *out)
+{
+    for (enum efs_prefetch mode = EFS_PREFETCH_OFF; mode <= EFS_PREFETCH_AUTO; mode++) {
+        if (strcasecmp(text, efs_prefetch_name(mode)) == 0) {
+            *out = mode;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Returns NULL, or what the option takes instead. */
+static const char *set(struct efs_mount_options *options, int option, const char *value)
+{
+    struct efs_dataset_config *dataset = &options->config.dataset;
+    switch (option) {
+    case CACHE_DIR:
+        dataset->cache_dir = value;
+        return *value ? NULL : "a directory";
+    case CACHE_SIZE:
+        return efs_text_to_bytes(value, &dataset->cache_bytes) &&
+                       (dataset->cache_bytes == 0 || dataset->cache_bytes >= EFS_MIB)
+                   ? NULL
+                   : "0, or a size of 1M or more such as 512M or 1.5G";
+    case MEMORY:
+        return efs_text_to_bytes(value, &dataset->memory_bytes) &&
+                       dataset->memory_bytes >= EFS_MIN_MEMORY_BYTES
+                   ? NULL
+                   : "a size of 4M or more, such as 512M or 1.5G";
+    case TIMEOUT:
+        return efs_text_to_ms(value, &dataset->timeout_ms) &&
+                       dataset->timeout_ms >= LEAST_TIMEOUT_MS &&
+                       dataset->timeout_ms <= MOST_TIMEOUT_MS
+                   ? NULL
+                   : "a time between 100ms and a year, such as 30s or 5m";
+    case ENDPOINT:
+        dataset->endpoint = value;
+        return *value ? NULL : "a URL";
+    case PREFETCH:
+        return read_prefetch(value, &dataset->prefetch) ? NULL : "auto, plan, sequential or off";
+    case LOG:
+        options->config.log_path = value;
+        return *value ? NULL : "a file name";
+    case ALLOW_OTHER:
+        options->config.allow_other = true;
+        return NULL;
+    default:
+        options->foreground = true;
+        return NULL;
+    }
+}
+
+static int take(void *context, int option, const char *value)
+{
+    struct parse *parse = context;
+    const char *wanted = set(parse->options, option, value);
+    if (!wanted)
+        return EFS_GO_ON;
+    const struct option *entry = known;
+    while (entry->val != option)
+        entry++;
+    return efs_cli_misuse(parse->command, "--%s takes %s, not \"%s\"", entry->name, wanted, value);
+}
+
+int efs_options_parse(const struct efs_command *command, int argc, char **argv,
+                      struct efs_mount_options *out)
+{
+    *out = (struct efs_mount_options){.config.dataset = {.cache_bytes = EFS_CACHE_SIZE_DEFAULT,
+                                                         .memory_bytes = EFS_GIB,
+                                                         .timeout_ms = DEFAULT_TIMEOUT_MS,
+                                                         .prefetch = EFS_PREFETCH_AUTO}};
+    struct efs_syntax syntax = {.command = command,
+                                .options = known,
+                                .letters = "f",
+                                .least_operands = 2,
+                                .most_operands = 2,
+                                .take = take};
+    struct parse parse = {command, out};
+    int status = efs_cli_parse(&syntax, argc, argv, &parse);
+    if (status != EFS_GO_ON)
+        return status;
+    if (!*argv[0] || !*argv[1])
+        return efs_cli_misuse(command, "the %s is empty", *argv[0] ? "mount point" : "source");
+    out->config.dataset.location = argv[0];
+    out->config.mountpoint = argv[1];
+    return EFS_GO_ON;
+}
+
+static void hide_in_url(const char *argument)
+{
+    char *host = argument ? strstr(argument, "://") : NULL;
+    if (!host)
+        return;
+    host += strlen("://");
+    char *at = memrchr(host, '@', strcspn(host, "/")), *query = strchr(host, '?');
+    if (at)
+        memset(host, '*', (size_t)(at - host));
+    if (query)
+        memset(query + 1, '*', strlen(query + 1));
+}
+
+void efs_options_hide_secrets(const struct efs_mount_options *options)
+{
+    hide_in_url(options->config.dataset.location);
+    hide_in_url(options->config.dataset.endpoint);
+}

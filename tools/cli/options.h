@@ -1,0 +1,21 @@
+/* The operands and options of a mount, as `mount` and `run --mount` take them. */
+#ifndef EFS_CLI_OPTIONS_H
+#define EFS_CLI_OPTIONS_H
+
+#include "fs/mount.h"
+#include "tools/cli/cli.h"
+
+/* Paths are as the user gave them, and point into argv. */
+struct efs_mount_options {
+    struct efs_mount_config config;
+    bool foreground;
+};
+
+/* Reads "SOURCE MOUNTPOINT [OPTIONS]" from argv[1] on. Returns EFS_GO_ON or an exit status. */
+int efs_options_parse(const struct efs_command *command, int argc, char **argv,
+                      struct efs_mount_options *out);
+
+/* Overwrites what may be secret in the source and endpoint, where `ps` would show it. */
+void efs_options_hide_secrets(const struct efs_mount_options *options);
+
+#endif

@@ -1,0 +1,228 @@
+/* epochfs plan */
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cache/util/clock.h"
+#include "tools/cli/cli.h"
+#include "tools/cli/feed.h"
+#include "tools/cli/lines.h"
+#include "tools/cli/mounts.h"
+
+struct planner {
+    struct efs_feed feed;
+    struct efs_lines lines;
+    char directory[PATH_MAX];
+    const char *operand; /* the mount point as it was typed, if lines may begin with that */
+    void *introduced;    /* a search tree of the directories that the kernel has been shown */
+    bool detached;
+};
+
+/* Returns false if the path would be too long for any file to have it. */
+static bool in_mount(const struct planner *p, const char *path, size_t length, char full[PATH_MAX])
+{
+    return snprintf(full, PATH_MAX, "%s/%.*s", p->directory, (int)length, path) < PATH_MAX;
+}
+
+static bool exists(const struct planner *p, const char *path)
+{
+    char full[PATH_MAX];
+    return in_mount(p, path, strlen(path), full) && access(full, F_OK) == 0;
+}
+
+/* An absolute path may reach the mount through a symbolic link. */
+static const char *below_mount(const struct planner *p, char *path)
+{
+    const char *rest = efs_path_below(p->directory, path);
+    char resolved[PATH_MAX];
+    for (char *slash = path; !rest && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        bool found = realpath(path, resolved) != NULL;
+        *slash = '/';
+        if (!found)
+            break;
+        if (strcmp(resolved, p->directory) == 0)
+            rest = slash + 1;
+    }
+    return rest ? rest : path;
+}
+
+static const char *relative_to_mount(const struct planner *p, char *path)
+{
+    if (path[0] == '/')
+        return below_mount(p, path);
+    const char *rest = p->operand ? efs_path_below(p->operand, path) : NULL;
+    return rest ? rest : path;
+}
+
+/* Undoes what editors, spreadsheets and Windows do to a path: padding, quotes and backslashes. */
+static char *tidy(char *line)
+{
+    line += strspn(line, " \t");
+    size_t length = strlen(line);
+    while (length > 0 && strchr(" \t,;", line[length - 1]))
+        length--;
+    bool quoted = length >= 2 && line[0] == '"' && line[length - 1] == '"';
+    char *to = line;
+    for (size_t i = quoted; i < length - quoted; i++) {
+        i += quoted && line[i] == '"' && line[i + 1] == '"' && i + 2 < length;
+        *to++ = line[i] == '\\' ? '/' : line[i];
+    }
+    *to = '\0';
+    return line;
+}
+
+/* The path that a line means; "" for a blank line. A file of the very name that it spells wins. */
+static const char *interpret(const struct planner *p, char *line, char scratch[PATH_MAX])
+{
+    snprintf(scratch, PATH_MAX, "%s", line);
+    char *tidied = tidy(scratch);
+    if (strcmp(tidied, line) == 0 || (*tidied && exists(p, relative_to_mount(p, line))))
+        return relative_to_mount(p, line);
+    return relative_to_mount(p, tidied);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+/* Bytes can be pushed only to files that the kernel knows, and the daemon must not touch its own
+ * mount. Listing a directory from here makes all its files known. */
+static void introduce_directory(struct planner *p, const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    char full[PATH_MAX];
+    if (!in_mount(p, path, slash ? (size_t)(slash - path) : 0, full) ||
+        tfind(full, &p->introduced, compare_names))
+        return;
+    DIR *listing = opendir(full);
+    if (!listing)
+        return;
+    while (readdir(listing)) {
+    }
+    closedir(listing);
+    char *name = strdup(full);
+    if (name && !tsearch(name, &p->introduced, compare_names))
+        free(name);
+}
+
+/* Returns the exit status. */
+static int summarise(const struct planner *p)
+{
+    uint64_t paths = p->feed.sent, unknown = efs_reply_count(p->feed.status, "unknown");
+    if (paths == 0)
+        efs_cli_say("%s holds no path; give one a line, relative to the mount", p->lines.name);
+    else if (unknown > 0)
+        efs_cli_say("%" PRIu64 " of %" PRIu64 " paths name no file in %s; the first is \"%s\"; "
+                    "give one path a line, relative to the mount",
+                    unknown, paths, p->directory, p->feed.first_unknown);
+    return unknown == paths ? EFS_EXIT_FAILURE : 0;
+}
+
+/* The mount takes more only once the reader has started, and whoever starts the reader is usually
+ * waiting for this command. So the rest is sent from the background. */
+static int wait_for_room(struct efs_feed *feed, struct efs_error *err)
+{
+    struct planner *p = efs_container(feed, struct planner, feed);
+    if (p->detached) {
+        usleep(50 * EFS_MS);
+        return 0;
+    }
+    pid_t child = fork();
+    if (child < 0)
+        return efs_fail(err, -errno, "cannot go on in the background: %m; raise `ulimit -u`");
+    if (child > 0) {
+        int status = summarise(p);
+        efs_cli_say("%" PRIu64 " paths are planned; process %d sends the rest as they are read",
+                    feed->sent, child);
+        _exit(status);
+    }
+    p->detached = true;
+    setsid();
+    efs_cli_go_silent();
+    return 0;
+}
+
+static int send_lines(struct planner *p, struct efs_error *err)
+{
+    char *line = NULL, scratch[PATH_MAX];
+    for (;;) {
+        /* What a slow writer has given so far is sent before waiting for more. */
+        int rc = efs_lines_next(&p->lines, p->feed.count == 0, &line, err);
+        if (rc == 0)
+            return efs_feed_seal(&p->feed, err);
+        if (rc == -EAGAIN) {
+            rc = efs_feed_flush(&p->feed, err);
+        } else if (rc > 0) {
+            const char *path = interpret(p, line, scratch);
+            if (!*path)
+                continue;
+            introduce_directory(p, path);
+            rc = efs_feed_add(&p->feed, path, err);
+        }
+        if (rc < 0)
+            return rc;
+    }
+}
+
+static int declare(struct planner *p, const char *mountpoint, const char *file,
+                   struct efs_error *err)
+{
+    int rc = efs_mounts_resolve(mountpoint, p->directory, err);
+    if (rc < 0)
+        return rc;
+    bool from_stdin = strcmp(file, "-") == 0;
+    p->lines.name = from_stdin ? "the standard input" : file;
+    p->lines.fd =
+        from_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3) : open(file, O_RDONLY | O_CLOEXEC);
+    if (p->lines.fd < 0)
+        return efs_fail(err, -errno, "cannot open %s: %m; name a text file of paths, or -", file);
+    p->feed.directory = p->directory;
+    p->feed.pause = wait_for_room;
+    if ((rc = efs_feed_open(&p->feed, EFS_CONTROL_PLAN_DECLARED, err)) == 0) {
+        /* `find data -type f` begins every line with "data/". */
+        p->operand = exists(p, mountpoint) ? NULL : mountpoint;
+        rc = send_lines(p, err);
+    }
+    close(p->lines.fd);
+    return rc;
+}
+
+static int run(int argc, char **argv)
+{
+    static const struct option options[] = {EFS_LAST_OPTIONS};
+    static const struct efs_syntax syntax = {&efs_command_plan, options, NULL, 2, 2, NULL};
+    int status = efs_cli_parse(&syntax, argc, argv, NULL);
+    if (status != EFS_GO_ON)
+        return status;
+    static struct planner planner;
+    struct efs_error err;
+    int rc = declare(&planner, argv[0], argv[1], &err);
+    status = rc < 0 ? efs_cli_failure(&err) : summarise(&planner);
+    efs_feed_close(&planner.feed, rc < 0);
+    efs_lines_free(&planner.lines);
+    tdestroy(planner.introduced, free);
+    return status;
+}
+
+const struct efs_command efs_command_plan = {
+    .name = "plan",
+    .operands = "MOUNTPOINT FILE|-",
+    .summary = "Declare the order in which files will be read",
+    .help =
+        "FILE, or the standard input, holds paths relative to the mount, one a line, in reading\n"
+        "order. The mount then keeps ahead of whichever program reads them. The command returns\n"
+        "as soon as the plan is handed over; a very long or endless one goes on from the\n"
+        "background. Paths that name no file are counted and skipped.\n"
+        "\n"
+        "Examples:\n"
+        "  epochfs plan data order.txt && ./train data order.txt\n"
+        "  (cd data && find . -type f) | shuf | tee order.txt | epochfs plan data -\n",
+    .run = run,
+};

@@ -1,0 +1,209 @@
+/* epochfs run */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tools/cli/daemon.h"
+#include "tools/cli/mounts.h"
+#include "tools/cli/summary.h"
+
+/* As env and timeout have them, so that the lower ones are the command's own. */
+enum {
+    EXIT_OWN_FAILURE = 125,
+    EXIT_CANNOT_RUN = 126,
+    EXIT_NOT_FOUND = 127,
+};
+
+#define MAX_MOUNTS 16
+
+struct own_mount {
+    struct efs_mount_options options;
+    struct efs_mountpoint point;
+    pid_t daemon;
+};
+
+struct job {
+    char **command;
+    size_t count, started;
+    struct own_mount mounts[MAX_MOUNTS];
+};
+
+static bool is_word(const char *word, const char *wanted)
+{
+    return word && strcmp(word, wanted) == 0;
+}
+
+/* Each --mount takes the words up to the next one, or up to the "--". */
+static int parse(struct job *job, char **argv)
+{
+    const struct efs_command *self = &efs_command_run;
+    char **word = argv + 1;
+    if (is_word(*word, "--help") || is_word(*word, "-h"))
+        return efs_cli_help(self);
+    while (is_word(*word, "--mount")) {
+        int length = 1;
+        while (word[length] && !is_word(word[length], "--mount") && !is_word(word[length], "--"))
+            length++;
+        if (!word[length])
+            return efs_cli_misuse(self, "put -- between the mount and the command");
+        if (job->count == MAX_MOUNTS)
+            return efs_cli_misuse(self, "more than %d mounts; use `epochfs mount`", MAX_MOUNTS);
+        struct efs_mount_options *options = &job->mounts[job->count++].options;
+        int status = efs_options_parse(self, length, word, options);
+        if (status != EFS_GO_ON)
+            return status;
+        if (options->foreground)
+            return efs_cli_misuse(self, "a --mount cannot stay in the foreground; leave out -f");
+        word += length;
+    }
+    if (is_word(*word, "--"))
+        word++;
+    else if (*word && (*word)[0] == '-')
+        return efs_cli_misuse(self, "unknown option %.*s (a mount's options follow its --mount)",
+                              (int)strcspn(*word, "="), *word);
+    job->command = word;
+    return *word ? EFS_GO_ON : efs_cli_misuse(self, "no command to run");
+}
+
+/* Puts the directory of the hook, which lies beside this program, first on PYTHONPATH. */
+static int install_hook(struct efs_error *err)
+{
+    char program[PATH_MAX], *value = NULL;
+    if (!realpath("/proc/self/exe", program))
+        return efs_fail(err, -errno, "cannot find this program: %m; is /proc mounted?");
+    *strrchr(program, '/') = '\0';
+    char module[PATH_MAX + 32];
+    snprintf(module, sizeof module, "%s/hook/sitecustomize.py", program);
+    if (access(module, R_OK) < 0)
+        return efs_fail(err, -errno,
+                        "cannot read %s: %m; keep the hook directory that `make` builds beside the "
+                        "program",
+                        module);
+    if (strchr(program, ':'))
+        return efs_fail(err, -EINVAL,
+                        "PYTHONPATH cannot hold %s; move epochfs to a path without a "
+                        "colon",
+                        program);
+    const char *others = getenv("PYTHONPATH");
+    bool has_others = others && *others;
+    if (asprintf(&value, "%s/hook%s%s", program, has_others ? ":" : "", has_others ? others : "") <
+        0)
+        return efs_fail_memory(err);
+    int rc = setenv("PYTHONPATH", value, 1);
+    free(value);
+    return rc < 0 ? efs_fail_memory(err) : 0;
+}
+
+static int start_mounts(struct job *job, struct efs_error *err)
+{
+    for (; job->started < job->count; job->started++) {
+        struct own_mount *m = &job->mounts[job->started];
+        int rc = efs_mountpoint_prepare(&m->point, &m->options.config, err);
+        if (rc < 0 || (rc = efs_daemon_start(&m->options, &m->point, true, &m->daemon, err)) < 0)
+            return rc;
+    }
+    return 0;
+}
+
+static void end_mounts(struct job *job)
+{
+    while (job->started > 0) {
+        struct own_mount *m = &job->mounts[--job->started];
+        int status = 0;
+        kill(m->daemon, SIGTERM);
+        waitpid(m->daemon, &status, 0);
+        if (WIFSIGNALED(status)) {
+            efs_cli_say("the daemon behind %s died: %s", m->point.directory,
+                        strsignal(WTERMSIG(status)));
+            efs_mounts_remove(m->point.directory, true, NULL);
+        }
+        efs_mountpoint_undo(&m->point);
+    }
+}
+
+static void become(char **command, const sigset_t *mask)
+{
+    sigprocmask(SIG_SETMASK, mask, NULL);
+    execvp(command[0], command);
+    int error = errno;
+    efs_cli_say("cannot run %s: %s; check the command after --", command[0], strerror(error));
+    _exit(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+}
+
+/* Runs the command, passes on the signals that are meant for it, and returns its exit status. */
+static int supervise(char **command)
+{
+    static const int watched[] = {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
+    sigset_t signals, before;
+    sigemptyset(&signals);
+    for (size_t i = 0; i < EFS_COUNT(watched); i++)
+        sigaddset(&signals, watched[i]);
+    sigprocmask(SIG_BLOCK, &signals, &before);
+    pid_t child = fork();
+    if (child == 0)
+        become(command, &before);
+    if (child < 0) {
+        efs_cli_say("cannot start %s: %m; raise `ulimit -u`", command[0]);
+        return EXIT_OWN_FAILURE;
+    }
+    int status = 0;
+    while (waitpid(child, &status, WNOHANG) == 0) {
+        siginfo_t info;
+        /* What the terminal sends has reached the command already. */
+        if (sigwaitinfo(&signals, &info) > 0 && info.si_signo != SIGCHLD &&
+            info.si_code != SI_KERNEL)
+            kill(child, info.si_signo);
+    }
+    return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+static int run(int argc, char **argv)
+{
+    static struct job job;
+    (void)argc;
+    int status = parse(&job, argv);
+    if (status != EFS_GO_ON)
+        return status == 0 ? 0 : EXIT_OWN_FAILURE;
+    signal(SIGCHLD, SIG_DFL); /* were it ignored, there would be no exit status to wait for */
+    struct efs_error err;
+    if (install_hook(&err) < 0 || start_mounts(&job, &err) < 0) {
+        efs_cli_failure(&err);
+        status = EXIT_OWN_FAILURE;
+    } else {
+        json_t *before = efs_summary_snapshot();
+        status = supervise(job.command);
+        signal(SIGPIPE, SIG_IGN);
+        if (status != EXIT_CANNOT_RUN && status != EXIT_NOT_FOUND)
+            efs_summary_print(before);
+        json_decref(before);
+    }
+    end_mounts(&job);
+    return status;
+}
+
+const struct efs_command efs_command_run = {
+    .name = "run",
+    .operands = "[--mount SOURCE DIR [OPTIONS]]... -- COMMAND...",
+    .summary = "Run a training command and fetch ahead in the order of its samplers",
+    .help =
+        "Every Python process that COMMAND starts tells the mounts what its PyTorch DataLoaders "
+        "will\n"
+        "read. The script needs no change, and its results are the same. A loader that cannot be\n"
+        "followed is named once and runs as it would without. A summary follows on stderr.\n"
+        "\n"
+        "Options:\n"
+        "  --mount SOURCE DIR [OPTIONS]  mount for as long as COMMAND runs, as `epochfs mount` "
+        "does\n"
+        "\n"
+        "The exit status is COMMAND's; 125 if epochfs itself fails, 126 if COMMAND cannot be run, "
+        "and\n"
+        "127 if it is not found.\n"
+        "\n"
+        "Examples:\n"
+        "  epochfs run -- python train.py data\n"
+        "  epochfs run --mount s3://bucket/fashion data --cache-size 20G -- python train.py data\n",
+    .run = run,
+};
