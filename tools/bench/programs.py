@@ -75,11 +75,11 @@ def conda_torch_python() -> Path:
 
 
 def hermetic_environment(home: Path) -> dict[str, str]:
-    """This process's environment without the user's credentials, proxies, cache and logs."""
+    """This process's environment without the user's credentials, proxies, CAs, cache and logs."""
     environment = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("AWS_", "XDG_", "MINIO_", "RCLONE_"))
+        if not name.startswith(("AWS_", "XDG_", "MINIO_", "RCLONE_", "CURL_CA_", "SSL_CERT_"))
         and not name.lower().endswith("_proxy")
     }
     environment.update(

@@ -16,10 +16,10 @@ RCLONE_CAT_NOTE = "rclone's best settings for cat"
 RCLONE_CAT_SETTINGS = [
     "--vfs-read-chunk-size 0 --buffer-size 128M",
     "--vfs-read-chunk-size 0 --buffer-size 128M --direct-io",
-    "--vfs-read-chunk-streams 4 --vfs-read-chunk-size 32M",
-    "--vfs-read-chunk-streams 8 --vfs-read-chunk-size 16M --buffer-size 0",
+    "--vfs-read-chunk-size 0 --buffer-size 0 --direct-io",
+    "--vfs-read-chunk-streams 4 --vfs-read-chunk-size 32M --direct-io",
+    "--vfs-read-chunk-streams 8 --vfs-read-chunk-size 16M --buffer-size 0 --direct-io",
     "--vfs-read-chunk-streams 16 --vfs-read-chunk-size 4M",
-    "--vfs-cache-mode full --vfs-read-chunk-size 0 --vfs-read-ahead 1G",
     "--vfs-cache-mode full --vfs-read-chunk-streams 8 --vfs-read-chunk-size 16M",
 ]
 
