@@ -11,6 +11,7 @@
 
 #include "cache/source/local_tree.h"
 #include "cache/util/clock.h"
+#include "cache/util/log.h"
 #include "cache/util/thread.h"
 
 #define MAX_WORKERS 24
@@ -23,6 +24,7 @@ struct job {
     struct efs_link link;
     struct efs_request *request;
     uint64_t queued_us;
+    bool retried;
     char path[];
 };
 
@@ -99,10 +101,13 @@ static bool note_progress(void *worker)
 }
 
 /* Whether to repeat a step that returned `rc`. The warden ends the tries. */
-static bool try_again(struct worker *w, int rc)
+static bool try_again(struct worker *w, int rc, const struct efs_error *err)
 {
     if (rc != -EAGAIN)
         return false;
+    if (!w->job->retried)
+        efs_log("%s (trying again)", err->text);
+    w->job->retried = true;
     struct timespec pause = efs_timespec(RETRY_PAUSE_US);
     nanosleep(&pause, NULL);
     pthread_mutex_lock(&w->local->lock);
@@ -122,7 +127,7 @@ static struct efs_request *run_list(struct worker *w, struct efs_error *err)
     do {
         efs_listing_free(&listing);
         rc = efs_tree_list(w->local->tree, w->job->path, &listing, note_progress, w, err);
-    } while (try_again(w, rc));
+    } while (try_again(w, rc, err));
     err->code = rc;
     struct efs_request *r = hold(w);
     if (r && rc == 0) {
@@ -141,7 +146,7 @@ static struct efs_request *run_stat(struct worker *w, struct efs_error *err)
     int rc;
     do
         rc = efs_tree_stat(w->local->tree, w->job->path, &info, err);
-    while (try_again(w, rc));
+    while (try_again(w, rc, err));
     err->code = rc;
     struct efs_request *r = hold(w);
     if (r && rc == 0)
@@ -182,7 +187,7 @@ static struct efs_request *copy_range(struct worker *w, const struct efs_tree_fi
         let_go(w, r);
         do
             rc = efs_tree_read(file, w->piece, piece_bytes, offset + at, err);
-        while (try_again(w, rc));
+        while (try_again(w, rc, err));
         r = hold(w);
         if (!r)
             return NULL;
@@ -202,7 +207,7 @@ static struct efs_request *run_read(struct worker *w, struct efs_error *err)
     w->local->source.counters.data_requests++;
     do
         rc = efs_tree_open_file(w->local->tree, w->job->path, &file, err);
-    while (try_again(w, rc));
+    while (try_again(w, rc, err));
     if (rc < 0)
         return hold(w);
     struct efs_request *r = copy_range(w, &file, err);

@@ -119,7 +119,8 @@ int efs_environment_open(int fd, struct efs_environment **out)
     efs_guard_install();
     int rc = lseek(fd, 0, SEEK_END) == 0 || efs_audit_file(fd) ? map_file(e) : -EBADMSG;
     if (rc < 0) {
-        efs_environment_release(e);
+        close(fd);
+        free(e);
         return rc;
     }
     *out = e;

@@ -19,8 +19,11 @@ void efs_guard_trip(void)
 
 static void on_fault(int number, siginfo_t *info, void *context)
 {
-    if (info->si_code > 0) /* raised by an access, not sent by a process */
+    if (way_out && info->si_code > 0) { /* raised by an access, not sent by a process */
+        /* Restoring the mask here spares every guard the system call that would save it. */
+        pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
         efs_guard_trip();
+    }
     const struct sigaction *next = &earlier[number == SIGSEGV];
     if (next->sa_handler == SIG_DFL || next->sa_handler == SIG_IGN) {
         sigaction(number, next, NULL);
@@ -36,9 +39,7 @@ static void on_fault(int number, siginfo_t *info, void *context)
 void efs_guard_install(void)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    /* With SA_NODEFER the jump has no mask to restore, which saves a system call in each guard. */
-    const struct sigaction ours = {.sa_sigaction = on_fault,
-                                   .sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK};
+    const struct sigaction ours = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK};
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < EFS_COUNT(signals); i++) {
         struct sigaction current;

@@ -161,6 +161,14 @@ static bool has_room_for_file(struct efs_writer *w)
     return room.for_upkeep_bytes >= (int64_t)(2 * efs_audit_page_bytes());
 }
 
+static void clear_mark_if_quiet(struct efs_writer *w)
+{
+    if (w->committed_us && efs_now_us() - w->committed_us > WRITEBACK_US) {
+        efs_directory_clear_mark(w->directory);
+        w->committed_us = 0;
+    }
+}
+
 void efs_writer_tend(struct efs_writer *w)
 {
     int rc = efs_directory_lock(w->directory, false);
@@ -171,10 +179,7 @@ void efs_writer_tend(struct efs_writer *w)
         efs_writer_note_damage(w);
         set_environment(w, NULL);
     }
-    if (w->committed_us && efs_now_us() - w->committed_us > WRITEBACK_US) {
-        efs_directory_clear_mark(w->directory);
-        w->committed_us = 0;
-    }
+    clear_mark_if_quiet(w);
 }
 
 /* The pages that a transaction copies lie idle for two more, so they get a small share. */
@@ -219,10 +224,15 @@ static bool is_held(struct efs_writer *w, const struct chunk *c, const struct ef
     if (!efs_transaction_is_committed(w->transaction, entry))
         return true;
     void *copy = malloc(c->write->length);
-    bool held = copy && efs_environment_get(w->environment, &c->write->key, copy,
-                                            c->write->length) == EFS_LOOKUP_FOUND;
+    if (!copy)
+        return false;
+    enum efs_lookup result =
+        efs_environment_get(w->environment, &c->write->key, copy, c->write->length);
     free(copy);
-    return held;
+    /* A key out of order can hide its neighbour from readers, who search by prefix. */
+    if (result == EFS_LOOKUP_ABSENT && entry->plain_bytes == c->entry.plain_bytes)
+        w->environment->damaged = true;
+    return result == EFS_LOOKUP_FOUND;
 }
 
 static bool make_room(struct efs_writer *w, const struct chunk *c, struct round *round)
@@ -405,6 +415,7 @@ void efs_writer_commit(struct efs_writer *w, struct efs_link *writes)
         }
         commit_batch(w);
     }
+    clear_mark_if_quiet(w);
 }
 
 uint64_t efs_writer_batch_bytes(const struct efs_writer *w)

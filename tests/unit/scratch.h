@@ -31,6 +31,8 @@ static struct {
 static inline void scratch_log(const char *line, void *context)
 {
     (void)context;
+    if (strstr(line, "messages left out"))
+        return;
     snprintf(scratch.last_line, sizeof scratch.last_line, "%s", line);
     scratch.lines++;
 }

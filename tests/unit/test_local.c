@@ -2,6 +2,7 @@
 #include "tests/unit/scratch.h"
 
 #include <semaphore.h>
+#include <signal.h>
 
 #include "cache/source/local.h"
 #include "cache/util/buffer.h"
@@ -314,6 +315,23 @@ static void a_bad_location_is_refused_by_cause(void **state)
     }
 }
 
+/* As Samba holds a file for one of its clients. */
+static void a_leased_file_is_tried_until_it_is_free(void **state)
+{
+    (void)state;
+    write_file("f", "x", 1);
+    signal(SIGIO, SIG_IGN);
+    int fd = open("f", O_RDWR | O_CLOEXEC);
+    assert_return_code(fcntl(fd, F_SETLEASE, F_WRLCK), errno);
+    struct efs_source *s = open_source(".", 60000, 1);
+    struct call *c = start(s, new_call(EFS_REQUEST_READ, "f"));
+    assert_eventually(s->counters.retries > 1);
+    close(fd);
+    assert_int_equal(end(await(c)), 0);
+    assert_int_equal(scratch.lines, 1);
+    s->ops->close(s);
+}
+
 static struct call *start_hanging_read(struct efs_source *s)
 {
     hanging = true;
@@ -411,6 +429,7 @@ int main(void)
         scratch_test(one_file_is_a_root_that_holds_it_alone),
         scratch_test(the_real_path_names_a_source),
         scratch_test(a_bad_location_is_refused_by_cause),
+        scratch_test(a_leased_file_is_tried_until_it_is_free),
         scratch_test(urgent_requests_go_first),
         scratch_test(a_hung_read_times_out_and_leaves_its_memory_alone),
         scratch_test(close_cancels_all_without_waiting_for_a_hung_read),

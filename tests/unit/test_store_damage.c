@@ -37,10 +37,12 @@ static size_t read_through(struct efs_store *s, uint64_t version)
     return count;
 }
 
-static void assert_heals(struct efs_store *s, uint64_t version)
+static bool heals(struct efs_store *s, uint64_t version)
 {
-    for (int pass = 0; read_through(s, version) > 0; pass++)
-        assert_in_range(pass, 0, 3);
+    for (int pass = 0; pass < 5; pass++)
+        if (read_through(s, version) == 0)
+            return true;
+    return false;
 }
 
 static void overwrite(const char *path, uint64_t offset, const void *bytes, size_t length)
@@ -65,6 +67,28 @@ static const struct image *take_image(void)
     close(fd);
     assert_in_range(image.length, 1, sizeof image.bytes - 1);
     return &image;
+}
+
+static void a_key_out_of_order_cannot_hide_its_neighbour_for_good(void **state)
+{
+    (void)state;
+    efs_store_close(open_filled());
+    const struct image *image = take_image();
+    for (size_t at = 2 * PAGE; at < image->length; at += PAGE) {
+        uint16_t header[8], last_node;
+        size_t number;
+        memcpy(header, image->bytes + at, sizeof header);
+        memcpy(&number, header, sizeof number);
+        if (number != at / PAGE || header[5] != 2) /* not a leaf */
+            continue;
+        memcpy(&last_node, image->bytes + at + header[6] - 2, sizeof last_node);
+        if (image->bytes[at + last_node + 8] == 'C')
+            overwrite(image->path, at + last_node + 9, "\xFF\xFF", 2);
+    }
+    struct efs_store *s = open_store("a", LIMIT);
+    assert_true(count_held(s, small) < small.count);
+    assert_true(heals(s, 0));
+    efs_store_close(s);
 }
 
 static void a_flipped_byte_costs_its_chunk_alone(void **state)
@@ -136,10 +160,11 @@ static void seeded_damage_to_the_tree_heals(void **state)
         s = while_open ? s : open_store("a", LIMIT);
         if (write_first)
             fill(s, (struct dataset){.count = small.count, .version = 9, .length = 200});
-        assert_heals(s, 2);
+        bool healed = heals(s, 2);
         efs_store_close(s);
-        if (scratch.lines > 1)
-            fail_msg("seed %llu: %s", (unsigned long long)i, scratch.last_line);
+        if (!healed || scratch.lines > 1)
+            fail_msg("seed %llu: %s", (unsigned long long)i,
+                     healed ? scratch.last_line : "no cure");
     }
 }
 
@@ -178,7 +203,7 @@ static void truncation_and_deletion_heal(void **state)
         s = while_open ? s : open_store("a", LIMIT);
         if (write_first)
             assert_true(put(s, (struct sample){.object = 5000, .length = 100}));
-        assert_heals(s, 1);
+        assert_true(heals(s, 1));
         efs_store_close(s);
         assert_int_equal(scratch.lines, while_open || i % MISHAPS < FILE_DELETED);
 
@@ -194,7 +219,7 @@ static void two_users_of_a_damaged_file_meet_in_the_new_one(void **state)
     (void)state;
     struct efs_store *first = open_filled(), *second = open_store("a", LIMIT);
     suffer(HALVED);
-    assert_heals(first, 0);
+    assert_true(heals(first, 0));
     assert_eventually(count_held(second, large) == large.count);
     assert_int_equal(read_through(first, 0), 0);
     efs_store_close(first);
@@ -229,7 +254,7 @@ static void what_an_earlier_boot_left_unsynced_is_discarded(void **state)
     s = open_store("a", LIMIT);
     assert_int_equal(count_held(s, large), 0);
     assert_int_equal(find_ours("*.unsynced-*").count, 0);
-    assert_heals(s, 0);
+    assert_true(heals(s, 0));
     assert_int_equal(scratch.lines, 1);
     efs_store_close(s);
 }
@@ -298,6 +323,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(faults_outside_the_guard_go_where_they_went_before),
         scratch_test(a_flipped_byte_costs_its_chunk_alone),
+        scratch_test(a_key_out_of_order_cannot_hide_its_neighbour_for_good),
         scratch_test(truncation_and_deletion_heal),
         scratch_test(two_users_of_a_damaged_file_meet_in_the_new_one),
         scratch_test(a_damaged_limit_is_restored),
