@@ -72,15 +72,24 @@ static void writers_of_one_source_share_one_copy(void **state)
     efs_store_close(s);
 }
 
+static int lock_directory(void)
+{
+    int fd = open(find_ours(".").first, O_RDONLY | O_CLOEXEC);
+    assert_int_equal(flock(fd, LOCK_EX), 0);
+    return fd;
+}
+
 static void overfill_own_source(uint64_t number)
 {
     struct efs_store *s = open_store((char[]){(char)('a' + number), 0}, 4 * EFS_MIB);
     for (uint64_t step = 0; step < 8; step++) {
         board->stored +=
             fill(s, (struct dataset){.first = 20 * step, .count = 20, .length = 39000});
+        int lock = lock_directory(); /* or a file could be counted along with its successor */
         assert_in_range(disk_use(), 1, 4 * EFS_MIB * 11 / 10);
+        close(lock);
     }
-    raise(SIGUSR1);
+    efs_store_close(s);
 }
 
 static void writers_of_different_sources_share_one_budget(void **state)
@@ -90,7 +99,7 @@ static void writers_of_different_sources_share_one_budget(void **state)
     for (uint64_t i = 0; i < WRITERS; i++)
         pids[i] = spawn(overfill_own_source, i);
     for (uint64_t i = 0; i < WRITERS; i++)
-        assert_ends_with(pids[i], SIGUSR1);
+        assert_ends_with(pids[i], 0);
     assert_true(board->stored * 39000 > 4 * EFS_MIB * 9 / 10);
 }
 
@@ -164,8 +173,7 @@ static void a_process_stopped_with_the_lock_holds_up_no_read(void **state)
     struct sample old = {.object = 1, .length = 100}, new = {.object = 2, .length = 100};
     struct efs_store *s = open_store("a", EFS_GIB);
     assert_true(put(s, old));
-    int fd = open(find_ours(".").first, O_RDONLY | O_CLOEXEC);
-    assert_int_equal(flock(fd, LOCK_EX), 0);
+    int fd = lock_directory();
     assert_false(put(s, new));
     assert_true(has(s, old));
     assert_int_equal(scratch.lines, 1);
