@@ -45,5 +45,5 @@ lint: deps-lint
 	$(LINTERS)/ruff format --check .
 	$(LINTERS)/mypy tools
 	@echo clang-tidy
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -I FILE \
-		clang-tidy --quiet FILE -- -std=gnu11 -fno-caret-diagnostics $(ALL_CPPFLAGS)
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -I {} \
+		clang-tidy --quiet {} -- -std=gnu11 -fno-caret-diagnostics $(ALL_CPPFLAGS)

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -16,12 +17,18 @@ from bench.watchdog import fuse_mounts
 
 
 @pytest.fixture
-def harness(epochfs, tmp_path):
-    """Starts `python -m MODULE` with all its files under tmp_path."""
+def temporary():
+    """Shorter than tmp_path, since PyTorch's workers make sockets in it."""
+    with tempfile.TemporaryDirectory() as directory:
+        yield Path(directory).resolve()
+
+
+@pytest.fixture
+def harness(epochfs, tmp_path, temporary):
+    """Starts `python -m MODULE` with its datasets under tmp_path."""
     programs.system_torch_python()
     programs.system_program("nginx")
-    (tmp_path / "tmp").mkdir()
-    env = {**os.environ, "PYTHONPATH": programs.ROOT / "tools", "TMPDIR": tmp_path / "tmp"}
+    env = {**os.environ, "PYTHONPATH": programs.ROOT / "tools", "TMPDIR": temporary}
 
     def start(module, arguments):
         command = [sys.executable, "-m", module, "--data", tmp_path / "data", *arguments.split()]
@@ -43,26 +50,26 @@ def test_the_watchdog_frees_the_reader_of_a_hung_mount(tmp_path):
     assert not fuse_mounts(tmp_path)
 
 
-def test_the_demo_trains_three_ways(harness, tmp_path):
+def test_the_demo_trains_three_ways(harness, temporary):
     with harness("bench.demo", "--images 500 --seconds 0.1") as demo:
         table = [line.split() for line in demo.stdout if "%" in line]
     assert demo.returncode == 0
     local, cut_short, predicted = table
     assert local[-5] == predicted[-5] == "450"
     assert local[-2:] == predicted[-2:] != cut_short[-2:]
-    assert not list((tmp_path / "tmp").iterdir())
+    assert not list(temporary.iterdir())
 
 
-def test_an_interrupted_demo_leaves_nothing(harness, tmp_path):
+def test_an_interrupted_demo_leaves_nothing(harness, temporary):
     with harness("bench.demo", "--images 500 --seconds 60") as demo:
-        wait_until(lambda: fuse_mounts(tmp_path), "the demo to mount", 60)
+        wait_until(lambda: fuse_mounts(temporary), "the demo to mount", 60)
         children = Path(f"/proc/{demo.pid}/task/{demo.pid}/children").read_text().split()
         demo.send_signal(signal.SIGINT)
         assert demo.wait(30) == 128 + signal.SIGINT
     assert len(children) >= 3  # nginx, the link and the daemon
     wait_until(lambda: not any(map(alive, children)), "the demo's processes to end")
-    assert not fuse_mounts(tmp_path)
-    assert not list((tmp_path / "tmp").iterdir())
+    assert not fuse_mounts(temporary)
+    assert not list(temporary.iterdir())
 
 
 def test_the_benchmark_measures_every_row_of_its_cases(harness, tmp_path):

@@ -39,8 +39,9 @@ def train(command: Sequence[object], env: dict[str, str]) -> Result:
 
 
 def run_three_ways(images: Path, scratch: Path, seconds: float) -> list[Result]:
-    # One thread for the model leaves the loader's workers a core, as an accelerator would.
-    env = {**programs.hermetic_environment(scratch), "OMP_NUM_THREADS": "1"}
+    env = programs.hermetic_environment(scratch)
+    env["OMP_NUM_THREADS"] = "1"  # Leaves the loader's workers a core, as an accelerator would.
+    env["TMPDIR"] = str(scratch)  # Interrupted workers do not remove their files.
     script = [programs.system_torch_python(), TRAIN]
     results = []
 
