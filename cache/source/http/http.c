@@ -11,14 +11,21 @@
 #include "cache/source/net/url.h"
 #include "cache/source/remote/page.h"
 #include "cache/source/remote/stat.h"
+#include "cache/util/clock.h"
 
 #define MAX_PAGE_BYTES (512 * EFS_MIB)
 #define PROBE_BYTES (32 * EFS_KIB)
+/* Once the pages in memory pass this together, the large ones are fetched one at a time. */
+#define CROWD_BYTES (16 * EFS_MIB)
+#define LARGE_PAGE_BYTES (256 * EFS_KIB)
+#define TURN_POLL_US (20 * EFS_MS)
 
 struct http {
     struct efs_remote remote;
     struct efs_url url;
     char *authorization; /* a header line, or NULL */
+    _Atomic size_t page_bytes;
+    struct index_fetch *_Atomic favourite; /* the large page whose turn it is, or NULL */
 };
 
 struct index_fetch {
@@ -28,6 +35,7 @@ struct index_fetch {
     struct efs_probe probe;
     struct efs_task parsing;
     struct efs_page page;
+    size_t charged_bytes; /* to `page_bytes` */
     char *final_url;
     bool is_json, is_partial;
 };
@@ -81,11 +89,30 @@ static enum efs_step on_head(struct efs_call *call, const struct efs_answer *ans
     return EFS_STEP_FAIL;
 }
 
+static bool has_to_wait(struct index_fetch *f)
+{
+    struct http *h = f->http;
+    if (f->page.text.length < LARGE_PAGE_BYTES || h->page_bytes < CROWD_BYTES)
+        return false;
+    if (!h->favourite)
+        h->favourite = f;
+    return h->favourite != f;
+}
+
 static enum efs_step on_body(struct efs_call *call, const char *bytes, size_t length, size_t *taken)
 {
     struct index_fetch *f = (struct index_fetch *)call;
+    if (has_to_wait(f)) {
+        *taken = 0;
+        call->wake_us = efs_now_us() + TURN_POLL_US;
+        return EFS_STEP_PAUSE;
+    }
     *taken = length;
     enum efs_step step = efs_page_add(&f->page, call, bytes, length);
+    if (f->page.text.length > f->charged_bytes) {
+        f->http->page_bytes += f->page.text.length - f->charged_bytes;
+        f->charged_bytes = f->page.text.length;
+    }
     f->is_partial = !f->job && f->page.text.length >= PROBE_BYTES;
     return step == EFS_STEP_GO_ON && f->is_partial ? EFS_STEP_DONE : step;
 }
@@ -123,6 +150,9 @@ static void read_page(struct index_fetch *f, struct efs_listing *listing)
                       err->text);
     efs_buffer_free(&f->page.text);
     free(f->final_url);
+    f->http->page_bytes -= f->charged_bytes;
+    if (f->http->favourite == f)
+        f->http->favourite = NULL;
 }
 
 static void parse_for_job(struct efs_task *task)

@@ -9,6 +9,7 @@
 #include "cache/source/net/retry.h"
 #include "cache/source/net/url.h"
 
+#define MAX_HEAD_BYTES (256 * EFS_KIB)
 #define MAX_REDIRECTS 10
 #define MAX_SECOND_CHANCES 3
 #define MAX_PROBE_FAILURES 3
@@ -53,9 +54,14 @@ static size_t on_header(char *line, size_t size, size_t length, void *context)
 {
     (void)size;
     struct efs_attempt *a = context;
+    a->head_bytes += length;
+    if (a->head_bytes > MAX_HEAD_BYTES)
+        return 0;
     if (a->has_head || !efs_reply_add_line(&a->answer.reply, line, length))
         return length;
     a->has_head = true;
+    a->rejections = 0;
+    a->wire->trusted_place[a->is_foreign] = a->trusted_place;
     a->heard_us = efs_now_us();
     efs_attempt_count(a);
     a->wire->answered(a);
@@ -72,10 +78,13 @@ static size_t offer(struct efs_attempt *a, const char *bytes, size_t length)
     a->offered_bytes -= repeated;
     if (taken == 0)
         return length;
+    /* First, so that whoever hears that a read is done finds its bytes counted. */
+    if (taken > a->counted_bytes && asks_for_data(a))
+        a->wire->config.source->counters.data_bytes += taken - a->counted_bytes;
+    a->counted_bytes = efs_max(a->counted_bytes, taken);
     enum efs_step step = a->call->ops->body(a->call, bytes + repeated, length - repeated, &taken);
+    a->counted_bytes -= taken;
     a->body_bytes += taken;
-    if (asks_for_data(a))
-        a->wire->config.source->counters.data_bytes += taken;
     if (step == EFS_STEP_PAUSE) {
         a->offered_bytes = repeated + taken;
         a->is_paused = true;
@@ -140,8 +149,7 @@ struct efs_attempt *efs_attempt_new(struct efs_wire *wire)
     /* Else giving up on a slow name lookup waits for it. */
     curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
 #endif
-    efs_trust_apply(&wire->trust, easy);
-    a->trusts_directory = wire->trust.prefers_directory;
+    efs_trust_apply(&wire->trust, 0, easy);
     return a;
 }
 
@@ -192,8 +200,8 @@ static enum efs_step send_request(struct efs_attempt *a, const struct efs_buffer
     a->answer.url = url->data;
     a->answer.had_range = a->ask.length && (a->redirects || !a->ask.range_after_redirect);
     a->verdict = EFS_STEP_GO_ON;
-    a->has_head = a->is_refusal = a->is_paused = a->is_counted = false;
-    a->body_bytes = a->offered_bytes = 0;
+    a->has_connected = a->has_head = a->is_refusal = a->is_paused = a->is_counted = false;
+    a->head_bytes = a->body_bytes = a->offered_bytes = a->counted_bytes = 0;
     a->sent_us = a->heard_us = efs_now_us();
     a->detail[0] = '\0';
     efs_buffer_clear(&a->refusal);
@@ -202,9 +210,11 @@ static enum efs_step send_request(struct efs_attempt *a, const struct efs_buffer
         return EFS_STEP_FAIL;
     }
     CURL *easy = a->easy;
-    if (a->trusts_directory != a->wire->trust.prefers_directory)
-        efs_trust_apply(&a->wire->trust, easy);
-    a->trusts_directory = a->wire->trust.prefers_directory;
+    unsigned place = a->rejections ? (a->trusted_place + 1) % a->wire->trust.count
+                                   : a->wire->trusted_place[a->is_foreign];
+    if (a->trusted_place != place)
+        efs_trust_apply(&a->wire->trust, place, easy);
+    a->trusted_place = place;
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, a->header_list);
     curl_easy_setopt(easy, a->ask.is_head ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
     curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, a->ask.is_page ? "gzip" : NULL);
@@ -224,7 +234,7 @@ static enum efs_step send_request(struct efs_attempt *a, const struct efs_buffer
 enum efs_step efs_attempt_start(struct efs_attempt *a, struct efs_call *call)
 {
     a->call = call;
-    a->redirects = 0;
+    a->redirects = a->rejections = 0;
     a->is_foreign = false;
     a->ask = (struct efs_ask){.url = a->ask.url};
     efs_buffer_clear(&a->ask.url);
@@ -291,6 +301,10 @@ static enum efs_step judge_refusal(struct efs_attempt *a)
         return follow_redirect(a);
     if (efs_retry_judge_status(status, &call->error) != EFS_FAULT_LASTING)
         return EFS_STEP_RETRY;
+    if (a->is_foreign)
+        efs_error_set(&call->error, call->error.code, "after a redirect to %.*s: %s",
+                      (int)(efs_url_path(a->answer.url) - a->answer.url), a->answer.url,
+                      call->error.text);
     /* A signed URL may have expired on the way, and the first URL hands out a new one. */
     bool may_renew = a->redirects && (status == 400 || status == 403);
     return may_renew && call->second_chances++ < MAX_SECOND_CHANCES ? EFS_STEP_RETRY
@@ -300,12 +314,8 @@ static enum efs_step judge_refusal(struct efs_attempt *a)
 static enum efs_step judge_transport(struct efs_attempt *a, CURLcode code, bool is_probe)
 {
     struct efs_call *call = a->call;
-    struct efs_trust *trust = &a->wire->trust;
-    if (code == CURLE_PEER_FAILED_VERIFICATION && trust->directory && !call->has_switched_trust) {
-        call->has_switched_trust = true;
-        trust->prefers_directory = !a->trusts_directory;
-        return EFS_STEP_AGAIN;
-    }
+    if (code == CURLE_PEER_FAILED_VERIFICATION && ++a->rejections < a->wire->trust.count)
+        return send_request(a, a->redirects ? &a->redirect_url : &a->ask.url);
     long os_errno = 0;
     curl_easy_getinfo(a->easy, CURLINFO_OS_ERRNO, &os_errno);
     enum efs_fault fault = efs_retry_judge_transport(code, a->detail, (int)os_errno, &call->error);

@@ -12,6 +12,7 @@ struct efs_wire {
     CURLM *multi;
     CURLSH *sessions;
     struct efs_trust trust;
+    unsigned trusted_place[2]; /* that last served for the source's origin, and for another */
     /* Called from inside libcurl, when a reply's head has come and when its body is paused. */
     void (*answered)(struct efs_attempt *attempt);
     void (*paused)(struct efs_attempt *attempt);
@@ -26,11 +27,14 @@ struct efs_attempt {
     struct efs_answer answer;
     struct efs_buffer redirect_url, headers, refusal;
     struct curl_slist header_list[12];
-    unsigned redirects;
+    unsigned redirects, trusted_place, rejections; /* the last: of this URL's certificate */
     enum efs_step verdict; /* once it is not GO_ON, the rest of the body is of no interest */
-    uint64_t sent_us, heard_us, body_bytes;
+    uint64_t sent_us, heard_us, head_bytes, body_bytes;
     size_t offered_bytes; /* that the call took before a pause, and libcurl will offer again */
-    bool is_added, is_counted, is_foreign, has_head, is_refusal, is_paused, trusts_directory;
+    size_t counted_bytes; /* that are in the statistics, and that the call has yet to take */
+    bool is_added, is_counted, is_foreign;
+    bool has_connected; /* as far as the client has looked */
+    bool has_head, is_refusal, is_paused;
     char detail[CURL_ERROR_SIZE];
 };
 
@@ -44,8 +48,8 @@ enum efs_step efs_attempt_start(struct efs_attempt *a, struct efs_call *call);
 /* Takes the transfer out of libcurl, which closes the connection if the reply is unfinished. */
 void efs_attempt_stop(struct efs_attempt *a);
 
-/* Stops a transfer that has ended with `code`, and says what follows: GO_ON if a redirect is now
- * under way. With `is_probe`, a server that is not there is soon given up. */
+/* Stops a transfer that has ended with `code`, and says what follows: GO_ON if another request is
+ * now under way. With `is_probe`, a server that is not there is soon given up. */
 enum efs_step efs_attempt_conclude(struct efs_attempt *a, CURLcode code, bool is_probe);
 
 /* Counts the request in the source's statistics, unless that is done. */

@@ -5,8 +5,10 @@
 #include <sys/resource.h>
 
 #include "cache/source/net/attempt.h"
+#include "cache/source/net/backlog.h"
 #include "cache/source/net/loop.h"
 #include "cache/source/net/retry.h"
+#include "cache/util/log.h"
 
 #define MAX_CONCURRENCY 256
 #define URGENT_EXTRA 16
@@ -15,12 +17,8 @@
 #define OBJECT_STALL_US (5 * EFS_SECOND)
 #define PAGE_STALL_US (30 * EFS_SECOND)
 #define MAX_RETRY_AFTER_S 300
-
-/* Python's http.server takes one connection a request and lets five wait to be accepted. The
- * kernel drops the others' SYNs, and would send them again only after a second. */
-#define ONE_SHOT_CONCURRENCY 48
-#define ONE_SHOT_BURST 4 /* new connections a millisecond */
-#define REDIAL_US (10 * EFS_MS)
+#define NOTICE_AFTER_US (3 * EFS_SECOND)
+#define NOTICE_EVERY_US (60 * EFS_SECOND)
 
 /* Every call is in one list. Only the first two fields are shared between threads. */
 struct efs_client {
@@ -42,13 +40,11 @@ struct efs_client {
     uint64_t check_us;      /* no call needs attention before */
     uint64_t progress_us;   /* of any call */
     uint64_t hold_until_us; /* the server asked for a pause */
+    uint64_t next_notice_us;
     struct efs_error last_fault;
 
     uint64_t latency_us; /* the longest recent wait for a reply */
-    uint64_t connect_us; /* the shortest connect, if the server has a short backlog; else 0 */
-    bool is_one_shot;
-    uint64_t burst_ms;
-    unsigned burst_count;
+    struct efs_backlog backlog;
 };
 
 static struct efs_call *call_at(struct efs_link *link)
@@ -77,9 +73,19 @@ static uint64_t stall_deadline_us(const struct efs_client *c, const struct efs_a
 
 static uint64_t redial_deadline_us(const struct efs_client *c, const struct efs_attempt *a)
 {
-    if (!c->connect_us || a->has_head || a->is_foreign)
+    /* A request that the server may have seen is repeated early only once: it may just be slow. */
+    if (a->has_head || a->is_foreign || (a->has_connected && (a->ask.is_page || a->call->stalls)))
         return EFS_NEVER;
-    return a->sent_us + ((REDIAL_US + 2 * c->connect_us) << efs_min(a->call->redials, 16));
+    uint64_t wait_us = a->has_connected
+                           ? efs_backlog_reply_wait_us(&c->backlog)
+                           : efs_backlog_connect_wait_us(&c->backlog, a->call->redials);
+    return wait_us == EFS_NEVER ? wait_us : a->sent_us + wait_us;
+}
+
+static void publish_concurrency(struct efs_client *c)
+{
+    if (c->backlog.window)
+        c->wire.config.source->concurrency = efs_min(c->backlog.window, c->max_concurrency);
 }
 
 /* Takes the call out of its list and from its connection. */
@@ -102,6 +108,20 @@ static void detach(struct efs_client *c, struct efs_call *call)
     }
 }
 
+static void note_fault(struct efs_client *c, const struct efs_call *call)
+{
+    struct efs_source *source = c->wire.config.source;
+    source->counters.retries++;
+    c->last_fault = call->error;
+    /* The timeout may be minutes away, and someone is wondering why nothing moves. */
+    uint64_t now_us = efs_now_us();
+    if (!c->probe_until_us && now_us >= call->progress_us + NOTICE_AFTER_US &&
+        now_us >= c->next_notice_us) {
+        c->next_notice_us = now_us + NOTICE_EVERY_US;
+        efs_log("%s: still trying: %s", source->name, call->error.text);
+    }
+}
+
 /* Acts on what an attempt came to. */
 static void take_step(struct efs_client *c, struct efs_call *call, enum efs_step step)
 {
@@ -115,8 +135,7 @@ static void take_step(struct efs_client *c, struct efs_call *call, enum efs_step
         efs_list_append(&c->rested, &call->link);
         check_by(c, deadline_us(c, call));
     } else if (step == EFS_STEP_RETRY) {
-        c->last_fault = call->error;
-        c->wire.config.source->counters.retries++;
+        note_fault(c, call);
         call->wake_us = efs_now_us() + efs_retry_delay_us(++call->failures, c->timeout_us,
                                                           (uint64_t)rand_r(&c->seed));
         call->is_resting = true;
@@ -170,12 +189,9 @@ static uint64_t launch_waiting(struct efs_client *c)
     uint64_t now_us = efs_now_us();
     if (now_us < c->hold_until_us)
         return c->hold_until_us;
-    if (c->burst_ms != now_us / EFS_MS)
-        c->burst_count = 0;
-    c->burst_ms = now_us / EFS_MS;
-    for (struct efs_call *call; (call = next_to_launch(c)); c->burst_count++) {
-        if (c->is_one_shot && c->burst_count >= ONE_SHOT_BURST)
-            return (c->burst_ms + 1) * EFS_MS;
+    for (struct efs_call *call; (call = next_to_launch(c));) {
+        if (!efs_backlog_admit(&c->backlog, now_us))
+            return now_us + 1;
         launch(c, call);
     }
     return EFS_NEVER;
@@ -190,6 +206,8 @@ static void blame_silence(struct efs_call *call)
 
 static void time_out(struct efs_client *c, struct efs_call *call)
 {
+    if (!call->error.code && efs_now_us() < c->hold_until_us)
+        efs_error_set(&call->error, -EIO, "the server has asked for a pause; raise --timeout");
     if (!call->error.code && !call->attempt)
         call->error = c->last_fault;
     if (!call->error.code)
@@ -202,16 +220,28 @@ static void time_out(struct efs_client *c, struct efs_call *call)
     take_step(c, call, EFS_STEP_FAIL);
 }
 
-static bool has_sent_nothing(const struct efs_attempt *a)
+static void redial(struct efs_client *c, struct efs_call *call, uint64_t now_us)
 {
-    long sent_bytes = 0;
-    curl_easy_getinfo(a->easy, CURLINFO_REQUEST_SIZE, &sent_bytes);
-    return sent_bytes == 0;
+    if (call->attempt->has_connected) { /* else no request was sent */
+        efs_attempt_count(call->attempt);
+        c->wire.config.source->counters.retries++;
+        call->stalls++;
+    } else {
+        call->redials++;
+    }
+    efs_backlog_note_loss(&c->backlog, call->attempt->has_connected, now_us);
+    publish_concurrency(c);
+    take_step(c, call, EFS_STEP_AGAIN);
 }
 
 static void check_active(struct efs_client *c, struct efs_call *call, uint64_t now_us)
 {
     struct efs_attempt *a = call->attempt;
+    if (!a->has_connected && now_us >= redial_deadline_us(c, a)) {
+        long sent_bytes = 0;
+        curl_easy_getinfo(a->easy, CURLINFO_REQUEST_SIZE, &sent_bytes);
+        a->has_connected = sent_bytes > 0;
+    }
     uint64_t stall_us = stall_deadline_us(c, a), redial_us = redial_deadline_us(c, a);
     bool is_late = now_us >= deadline_us(c, call), is_stalled = now_us >= stall_us;
     if ((is_late && a->verdict != EFS_STEP_GO_ON) ||
@@ -225,12 +255,10 @@ static void check_active(struct efs_client *c, struct efs_call *call, uint64_t n
         efs_attempt_count(a);
         blame_silence(call);
         take_step(c, call, EFS_STEP_RETRY);
-    } else if (now_us >= redial_us && has_sent_nothing(a)) {
-        call->redials++;
-        take_step(c, call, EFS_STEP_AGAIN);
+    } else if (now_us >= redial_us) {
+        redial(c, call, now_us);
     } else {
-        check_by(c, efs_min(stall_us, deadline_us(c, call)));
-        check_by(c, redial_us > now_us ? redial_us : EFS_NEVER);
+        take_step(c, call, EFS_STEP_GO_ON);
     }
 }
 
@@ -244,11 +272,7 @@ static void resume(struct efs_client *c, struct efs_call *call)
     a->is_paused = false;
     a->heard_us = call->progress_us = efs_now_us();
     CURLcode code = curl_easy_pause(a->easy, CURLPAUSE_CONT); /* runs the body callback */
-    if (code == CURLE_OK) {
-        take_step(c, call, EFS_STEP_GO_ON);
-        return;
-    }
-    take_step(c, call, efs_attempt_conclude(a, code, false));
+    take_step(c, call, code == CURLE_OK ? EFS_STEP_GO_ON : efs_attempt_conclude(a, code, false));
 }
 
 static void check_paused(struct efs_client *c, uint64_t now_us)
@@ -337,12 +361,10 @@ static void note_backlog(struct efs_client *c, struct efs_attempt *a)
     curl_easy_getinfo(a->easy, CURLINFO_PRETRANSFER_TIME_T, &connect_us);
     long connects = 0;
     curl_easy_getinfo(a->easy, CURLINFO_NUM_CONNECTS, &connects);
-    if (connects && connect_us > 0)
-        c->connect_us = efs_min(c->connect_us ?: EFS_NEVER, (uint64_t)connect_us);
-    if (a->answer.reply.is_http_1_0 && !c->is_one_shot) {
-        c->is_one_shot = true;
-        c->wire.config.source->concurrency = efs_min(c->max_concurrency, ONE_SHOT_CONCURRENCY);
-    }
+    efs_backlog_note_reply(&c->backlog, a->answer.reply.is_http_1_0,
+                           connects ? (uint64_t)connect_us : 0, a->heard_us - a->sent_us,
+                           c->active_count);
+    publish_concurrency(c);
 }
 
 static void on_answered(struct efs_attempt *a)
@@ -382,7 +404,7 @@ void efs_call_start(struct efs_client *c, struct efs_call *call)
 void efs_call_progress(struct efs_call *call)
 {
     call->progress_us = call->client->progress_us = call->attempt->heard_us;
-    call->failures = call->second_chances = call->redials = 0;
+    call->failures = call->second_chances = call->redials = call->stalls = 0;
     call->error.code = call->client->last_fault.code = 0;
 }
 
@@ -390,7 +412,7 @@ void efs_call_hurry(struct efs_call *call)
 {
     if (call->is_queued && !call->urgent) {
         efs_list_remove(&call->link);
-        efs_list_append(call->client->urgent.next, &call->link);
+        efs_list_append(&call->client->urgent, &call->link);
     }
     call->urgent = true;
 }

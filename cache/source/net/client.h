@@ -65,7 +65,7 @@ struct efs_call {
     struct efs_attempt *attempt;
     uint64_t progress_us;
     unsigned failures, stalls, redials, second_chances;
-    bool is_queued, is_resting, has_switched_trust;
+    bool is_queued, is_resting;
 };
 
 /* What differs between kinds of server. */
@@ -86,7 +86,7 @@ struct efs_client_config {
     struct efs_signer signer;
     uint64_t timeout_ms;
     unsigned max_connections;
-    const char *ca_file; /* overrules the environment's, or NULL */
+    const char *ca_file; /* to trust besides the environment's, or NULL */
     bool has_secrets;    /* refuse redirects from https to http */
     bool wants_gzip;     /* the server would otherwise inflate objects that it stores gzipped */
 };

@@ -125,7 +125,7 @@ static void read_field(struct efs_reply *reply, struct span s)
     } else if (take_name(&s, "last-modified:")) {
         reply->modified_s = read_time(s);
     } else if (take_name(&s, "date:")) {
-        reply->date_s = read_time(s);
+        copy(s, reply->date, sizeof reply->date);
     } else if (take_name(&s, "transfer-encoding:")) {
         reply->is_chunked |= memmem(s.at, s.end - s.at, "hunked", 6) || take(&s, "chunked");
     } else if (take_name(&s, "server:")) {
@@ -184,8 +184,9 @@ uint64_t efs_version_from_tag(uint64_t size_bytes, uint64_t tag)
 static bool has_strong_tag(const struct efs_reply *reply)
 {
     /* Apache marks a file's tag as weak until the file is a second old, and then drops the mark. */
-    bool is_young = reply->is_from_apache && reply->date_s - reply->modified_s <= 1;
-    return reply->tag && (!reply->tag_is_weak || is_young);
+    if (reply->tag && reply->tag_is_weak && reply->is_from_apache)
+        return curl_getdate(reply->date, NULL) - reply->modified_s <= 1;
+    return reply->tag && !reply->tag_is_weak;
 }
 
 bool efs_reply_has_validator(const struct efs_reply *reply)

@@ -17,7 +17,8 @@ struct efs_reply {
     uint64_t length_bytes;                         /* Content-Length */
     uint64_t range_first, range_last, total_bytes; /* Content-Range */
     uint64_t tag;                                  /* efs_tag_hash() of the ETag, or 0 */
-    int64_t modified_s, date_s;
+    int64_t modified_s;
+    char date[32]; /* seldom needed, and slow to parse */
     enum efs_media media;
     bool tag_is_weak, is_chunked, is_http_1_0, is_from_apache, is_from_python;
     char region[64]; /* x-amz-bucket-region */

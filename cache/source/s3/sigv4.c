@@ -73,7 +73,7 @@ static bool set_time(struct efs_sigv4 *s, const struct efs_s3_keys *keys, const 
 static void append_amz_headers(struct efs_buffer *b, const struct efs_sigv4 *s,
                                const struct efs_s3_keys *keys, const char *colon)
 {
-    append_all(b, "x-amz-content-sha256", colon, EMPTY_BODY_HASH "\nx-amz-date", colon, s->stamp,
+    append_all(b, "x-amz-content-sha256", colon, EMPTY_BODY_HASH, "\nx-amz-date", colon, s->stamp,
                "\n");
     if (keys->token)
         append_all(b, "x-amz-security-token", colon, keys->token, "\n");
