@@ -239,7 +239,8 @@ void efs_catalog_look_around(struct efs_catalog *c, struct efs_node *node, bool 
     for (size_t searched = 1; due > 0 && searched < efs_min(count, SIBLINGS_SEARCHED); searched++) {
         at = (at + stride) % count;
         struct efs_node *sibling = &siblings->nodes[at];
-        if (sibling->is_directory != node->is_directory)
+        if (sibling->is_directory != node->is_directory ||
+            (!sibling->is_directory && sibling->size_bytes == 0))
             continue;
         bool needed =
             !efs_catalog_knows(sibling) && !sibling->unreadable && !find_query(c, sibling);

@@ -59,7 +59,11 @@ static void finish_chunk(struct transfer *t, struct efs_chunk *chunk, bool from_
     chunk->on_disk = !from_origin || chunk->length == 0;
     if (!from_origin)
         f->bytes_from_cache += chunk->length;
-    if (!chunk->on_disk && f->store) {
+    /* A slow disk holds read-ahead back through the budget. Readers do not wait for a commit, so
+     * once they are over the budget their chunks must go uncached. */
+    bool crowded = t->urgent && f->chunks.busy_bytes > f->chunks.limit_bytes &&
+                   efs_list_empty(&chunk->stored);
+    if (!chunk->on_disk && f->store && !crowded) {
         chunk->write = (struct efs_store_write){.key = key_of(t, chunk),
                                                 .bytes = chunk->bytes,
                                                 .length = chunk->length,

@@ -52,6 +52,7 @@ struct efs_plan {
     uint64_t earlier_frontier;   /* as that was a moment ago */
     uint64_t last_stray, strays; /* a run of reads beyond the steps, in plan order */
     unsigned lost_pushes;
+    bool astray;  /* it has passed a marker without reading it, and read no step since */
     bool stirred; /* it has read since the last tick */
     uint64_t active_us, renewed_us;
 };

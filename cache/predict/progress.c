@@ -19,7 +19,7 @@ enum {
 /* Whether the reader can take the step's bytes without being seen. */
 static bool passable_unseen(const struct efs_step *step)
 {
-    return step->state == EFS_STEP_PUSHED || step->repeat;
+    return step->state == EFS_STEP_PUSHED || step->with_pusher || step->repeat;
 }
 
 static bool is_small(const struct efs_step *step)
@@ -67,6 +67,7 @@ static void note_arrival(struct efs_step *step)
     if (step->marker || before == &plan->steps || efs_step_of(before)->number + 1 < step->number)
         plan->frontier = efs_max(plan->frontier, step->number);
     plan->strays = 0;
+    plan->astray = false;
     efs_step_mark_seen(step);
 }
 
@@ -79,7 +80,7 @@ static void retire_back_to_marker(struct efs_step *marker)
         before = link->prev;
         if (step->marker && !step->seen)
             break;
-        if (passable_unseen(step) || step->seen || step->with_pusher)
+        if (passable_unseen(step) || step->seen)
             efs_step_retire(step, true);
     }
 }
@@ -124,13 +125,17 @@ static void read_within_step(struct efs_step *step, uint64_t offset, uint64_t le
         step->offset = (offset + length) / EFS_CHUNK_BYTES * EFS_CHUNK_BYTES;
 }
 
-static void retire_before(struct efs_plan *plan, uint64_t number, bool all_read)
+static void retire_before(struct efs_plan *plan, uint64_t number)
 {
     efs_list_each_safe (link, &plan->steps) {
         struct efs_step *step = efs_step_of(link);
         if (step->number >= number)
             break;
-        efs_step_retire(step, all_read || passable_unseen(step));
+        /* A reader cannot get past a marker unseen, unless it is reading other files. */
+        if (step->marker && step->state == EFS_STEP_HELD && !step->with_pusher && !step->seen &&
+            !step->repeat)
+            plan->astray = true;
+        efs_step_retire(step, passable_unseen(step) && !plan->astray);
     }
 }
 
@@ -149,7 +154,7 @@ static void read_beyond_steps(struct efs_plan *plan, const struct efs_node *file
     plan->strays = in_order ? plan->strays + 1 : 1;
     plan->last_stray = number;
     if (plan->kind == EFS_PLAN_DECLARED && plan->strays >= STRAYS_BEFORE_A_JUMP) {
-        retire_before(plan, number, false);
+        retire_before(plan, number);
         efs_plan_skip_to(plan, number + 1);
         plan->strays = 0;
         plan->stirred = true;
@@ -187,14 +192,15 @@ void efs_progress_opened(struct efs_ahead *ahead, struct efs_node *file)
 
 void efs_progress_report(struct efs_plan *plan, uint64_t number)
 {
-    retire_before(plan, number, true);
+    plan->stirred |= number > efs_steps_position(plan);
+    retire_before(plan, number);
     efs_plan_skip_to(plan, number);
 }
 
 void efs_progress_expire(struct efs_plan *plan)
 {
     if (plan->kind == EFS_PLAN_DECLARED)
-        retire_before(plan, plan->earlier_frontier, false);
+        retire_before(plan, plan->earlier_frontier);
     plan->earlier_frontier = plan->frontier;
     plan->lost_pushes = 0;
 }
