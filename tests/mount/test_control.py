@@ -1,0 +1,133 @@
+"""The control protocol, spoken as any program may speak it."""
+
+import errno
+import fcntl
+import json
+import os
+import random
+import struct
+
+import pytest
+from mount.samples import KIB, MIB, make_files, read_plainly, settle
+
+IOCTL, MAGIC, SIZE = 0xFFF8E501, 0x53465045, 16376
+HEADER = struct.Struct("=IHHiIQQ")
+HELLO, STATS, OPEN, APPEND, SEAL, CLOSE = range(1, 7)
+DECLARED, FOLLOWED = 0, 1
+
+
+def record(path, offset=0, length=0):
+    return struct.pack("=QQH", offset, length, len(path)) + path.encode()
+
+
+def ask(directory, op, plan=0, number=0, payload=b"", version=1, magic=MAGIC):
+    """Returns the reply's JSON, or its errno."""
+    header = HEADER.pack(magic, version, op, 0, len(payload), plan, number)
+    message = bytearray((header + payload).ljust(SIZE, b"\0"))
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        fcntl.ioctl(descriptor, IOCTL, message)
+    except OSError as error:
+        return error.errno
+    finally:
+        os.close(descriptor)
+    status, length = HEADER.unpack_from(message)[3:5]
+    return -status if status else json.loads(message[HEADER.size : HEADER.size + length])
+
+
+@pytest.fixture
+def mounted(tmp_path, mount):
+    make_files(tmp_path / "origin", 400, 40_000)
+    (tmp_path / "origin/large").write_bytes(bytes(8 * MIB))
+    return mount(tmp_path / "origin", "--memory", "4M", "--cache-size", "0")
+
+
+def test_paths_are_relative_to_the_directory_that_is_asked(mounted):
+    plan = ask(mounted / "class1", OPEN)["plan"]
+    payload = record("00001.bin") + record("class1/00001.bin") + record("../class2/00002.bin")
+    status = ask(mounted / "class1", APPEND, plan, payload=payload)
+    assert (status["appended"], status["unknown"], status["first_unknown"]) == (3, 1, 1)
+    assert settle(mounted)["bytes_fetched"] == 80_000
+
+
+def test_an_entry_may_be_a_range(mounted):
+    plan = ask(mounted, OPEN)["plan"]
+    ranges = [(3 * MIB + 5, 300 * KIB), (9 * MIB, 1), (2**64 - 1, 2**64 - 1)]
+    ask(mounted, APPEND, plan, payload=b"".join(record("large", *r) for r in ranges))
+    assert settle(mounted)["bytes_fetched"] == 512 * KIB
+
+
+def test_reports_move_a_followed_plan_on(mounted):
+    plan = ask(mounted, OPEN, number=FOLLOWED)["plan"]
+    payload = b"".join(record(f"class{n % 4}/{n:05}.bin") for n in range(400))
+    ask(mounted, APPEND, plan, payload=payload)
+    ahead = settle(mounted)["data_requests"]
+    assert 40 <= ahead < 100
+    status = ask(mounted, APPEND, plan, number=30)
+    assert (status["position"], status["wanted"]) == (30, 1024 - 370)
+    assert ahead + 25 <= settle(mounted)["data_requests"] <= ahead + 30
+    ask(mounted, CLOSE, plan)
+    assert mounted.stats()["lead_bytes"] == 0
+    assert ask(mounted, APPEND, plan) == errno.ENOENT
+
+
+@pytest.mark.parametrize("really_read", [True, False])
+def test_a_report_is_believed_only_if_the_markers_were_read(really_read, mounted):
+    names = [f"class{n % 4}/{n:05}.bin" for n in range(50)]
+    list(os.walk(mounted))
+    plan = ask(mounted, OPEN, number=FOLLOWED)["plan"]
+    ask(mounted, APPEND, plan, payload=b"".join(map(record, names)))
+    settle(mounted)
+    for name in names[:35] if really_read else []:
+        read_plainly(mounted / name)
+    ask(mounted, CLOSE, plan, number=35)
+    stats = mounted.stats()
+    assert stats["samples_ready"] == 35 if really_read else stats["samples_ready"] <= 4
+    assert stats["bytes_fetched_unread"] == (50 - stats["samples_ready"]) * 40_000
+
+
+def test_bad_requests_are_refused(mounted):
+    plan = ask(mounted, OPEN)["plan"]
+    assert ask(mounted, HELLO, version=2) == errno.EPROTO
+    assert ask(mounted, HELLO, magic=1) == errno.EINVAL
+    assert ask(mounted / "large", HELLO) == errno.ENOTTY
+    assert ask(mounted, 99) == errno.ENOSYS
+    assert ask(mounted, OPEN, number=3) == errno.EINVAL
+    assert ask(mounted, APPEND, 0) == errno.ENOENT
+    assert ask(mounted, APPEND, plan, payload=record("large")[:-1]) == errno.EINVAL
+    assert ask(mounted, APPEND, plan, payload=b"x") == errno.EINVAL
+    assert ask(mounted, APPEND, plan, payload=record("large"))["appended"] == 1
+    ask(mounted, SEAL, plan)
+    assert ask(mounted, APPEND, plan, payload=record("large")) == errno.EINVAL
+
+
+def test_plans_and_their_entries_have_ceilings(mounted):
+    replies = [ask(mounted, OPEN) for _ in range(257)]
+    assert replies[-1] == errno.EMFILE
+    page = record("large") * 700
+    outcomes = [ask(mounted, APPEND, replies[0]["plan"], payload=page) for _ in range(10)]
+    assert outcomes[0]["appended"] == 700
+    assert outcomes[-1] == errno.ENOSPC
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_requests_do_no_harm(seed, mounted, tmp_path):
+    rng = random.Random(seed)
+    paths = ["large", "class0", "", "..", "large/x", *(f"class1/{n:05}.bin" for n in (1, 5, 9))]
+    numbers = [0, 0, 0, 1, 2, 50, 300 * KIB, 8 * MIB, 2**63, 2**64 - 1]
+    plans = [0]
+    for _ in range(1500):
+        records = [record(rng.choice(paths), *rng.choices(numbers, k=2)) for _ in range(5)]
+        payload = b"".join(records) if rng.random() < 0.9 else rng.randbytes(50)
+        op = rng.choice([OPEN, SEAL, CLOSE, *[APPEND] * 9])
+        reply = ask(mounted, op, rng.choice(plans[-5:]), rng.choice(numbers), payload)
+        if op == OPEN and isinstance(reply, dict):
+            plans.append(reply["plan"])
+        if rng.random() < 0.02:
+            name = rng.choice([paths[0], *paths[5:]])
+            assert (mounted / name).read_bytes() == (tmp_path / "origin" / name).read_bytes()
+    for plan in plans:
+        ask(mounted, CLOSE, plan)
+    stats = mounted.stats()
+    assert stats["plans"] == 0
+    assert stats["peak_memory_bytes"] <= 4 * MIB

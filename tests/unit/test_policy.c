@@ -1,0 +1,60 @@
+/* The pure parts of read-ahead. */
+#include "tests/unit/scratch.h"
+
+#include "cache/fetch/fetcher.h"
+#include "cache/predict/policy.h"
+#include "cache/predict/trail.h"
+
+static void requests_outrun_the_reader_up_to_the_limit(void **state)
+{
+    uint64_t random = 1;
+    (void)state;
+    for (int i = 0; i < 10000; i++) {
+        double pace = (double)(next_random(&random) % 20000);
+        uint64_t latency_us = next_random(&random) % (300 * EFS_MS);
+        unsigned limit = 1 + next_random(&random) % 300;
+        unsigned requests = efs_policy_requests(pace, latency_us, limit);
+        assert_in_range(requests, 1, limit);
+        assert_true(requests == limit || requests > pace * (double)latency_us / EFS_SECOND);
+        assert_true(efs_policy_entries_ahead(pace, latency_us) >= requests);
+    }
+}
+
+static void a_share_holds_many_steps_and_markers(void **state)
+{
+    (void)state;
+    for (uint64_t share = 4 * EFS_MIB; share < 64 * EFS_GIB; share += share / 7) {
+        uint64_t step = efs_policy_step_bytes(share);
+        assert_int_equal(step % EFS_CHUNK_BYTES, 0);
+        assert_in_range(step, EFS_CHUNK_BYTES, efs_min(share / 16, EFS_TRANSFER_MAX_BYTES));
+        assert_true(efs_policy_marker_due(1, share / 8, share));
+        assert_false(efs_policy_marker_due(5, 200000, share));
+    }
+}
+
+static void readers_of_one_file_leave_trails_of_their_own(void **state)
+{
+    static struct efs_trails trails;
+    const uint64_t piece = 128 * EFS_KIB;
+    int file, other;
+    (void)state;
+    for (uint64_t n = 0; n < 20; n++) {
+        for (uint64_t reader = 0; reader < 8; reader++)
+            assert_int_equal(efs_trails_note(&trails, &file, reader * EFS_GIB + n * piece, piece),
+                             (n + 1) * piece);
+        assert_int_equal(efs_trails_note(&trails, &other, n * 7 * EFS_MIB, piece), piece);
+    }
+    /* Two reads that overtook each other. */
+    assert_int_equal(efs_trails_note(&trails, &file, 21 * piece, piece), 21 * piece);
+    assert_int_equal(efs_trails_note(&trails, &file, 20 * piece, piece), 22 * piece);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(requests_outrun_the_reader_up_to_the_limit),
+        cmocka_unit_test(a_share_holds_many_steps_and_markers),
+        cmocka_unit_test(readers_of_one_file_leave_trails_of_their_own),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
