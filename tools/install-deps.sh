@@ -183,7 +183,9 @@ if $want_conda_tools && ! { has_conda_program minio && has_conda_program rclone;
     conda conda-tools minio-server rclone
 fi
 if $want_conda_torch && ! has_torch "${EPOCHFS_CONDA_PYTHON:-$build/conda-torch/bin/python}"; then
-    conda conda-torch pytorch-cpu torchvision pillow
+    # Left alone, the solver takes the newest Python even if that means an older PyTorch. From
+    # 3.14 each loader worker also imports torch afresh, which makes the tests many times slower.
+    conda conda-torch 'pytorch-cpu>=2.13' torchvision pillow 'python<3.14'
 fi
 if $want_linters; then
     venv venv-lint "$RUFF" "$MYPY"

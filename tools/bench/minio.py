@@ -18,6 +18,10 @@ REGION = "us-east-1"
 UPLOADERS = 4
 
 
+def _drop_expect_header(request: Any, **_event: object) -> None:
+    del request.headers["Expect"]
+
+
 class Minio:
     """`client` is botocore's S3 client; `env` holds the variables that reach this server."""
 
@@ -42,7 +46,7 @@ class Minio:
             raise programs.Missing("botocore is not installed; run `make deps`") from None
         # No profile of the user's may take part, whatever the environment names.
         unset = {"profile": (None, None, None, None)}
-        return botocore.session.Session(session_vars=unset).create_client(
+        client = botocore.session.Session(session_vars=unset).create_client(
             "s3",
             endpoint_url=self.endpoint,
             region_name=REGION,
@@ -50,6 +54,9 @@ class Minio:
             aws_secret_access_key=self.secret_key,
             config=botocore.config.Config(s3={"addressing_style": "path"}, proxies={}),
         )
+        # With "Expect: 100-continue", uploading an empty object can stall for 30 s.
+        client.meta.events.register("before-sign.s3", _drop_expect_header)
+        return client
 
     def ready(self) -> bool:
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=5)) as connection:

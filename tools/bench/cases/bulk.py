@@ -69,6 +69,7 @@ def cat(trial: Trial) -> Figures:
         "speed": cat_speed(mounted / original.name, original),
         "cpu_seconds": mounted.daemon.cpu_seconds(),
         "peak_rss_mib": mounted.daemon.memory_bytes("VmHWM") / MIB,
+        "anonymous_mib": mounted.daemon.memory_bytes("RssAnon") / MIB,
     }
     check_delivered(bucket, original.stat().st_size)
     output_of(["cmp", original, mounted / original.name])
@@ -113,6 +114,7 @@ CASES = [
             Row("epochfs", "cat.speed", "{:.0f} MiB/s"),
             Row("  daemon CPU", "cat.cpu_seconds", "{:.2f} s"),
             Row("  daemon peak RSS", "cat.peak_rss_mib", "{:.0f} MiB"),
+            Row("  daemon RssAnon at the end", "cat.anonymous_mib", "{:.0f} MiB"),
             Row("rclone mount, best settings", "cat-rclone.speed", "{:.0f} MiB/s"),
             Row("epochfs over rclone", "cat.speed", "{:.2f}x", at_least(1), "cat-rclone.speed"),
         ],

@@ -95,6 +95,7 @@ def paced(trial: Trial) -> Figures:
         "lead_mib": mounted.stats()["peak_lead_bytes"] / MIB,
         "cpu_us": mounted.daemon.cpu_seconds() * 1e6 / len(files.names) / len(EPOCHS),
         "peak_rss_mib": mounted.daemon.memory_bytes("VmHWM") / MIB,
+        "anonymous_mib": mounted.daemon.memory_bytes("RssAnon") / MIB,
     }
 
 
@@ -122,6 +123,7 @@ CASES = [
             Row("peak lead, by epochfs stats", "paced.lead_mib", "{:.1f} MiB"),
             Row("daemon CPU a file", "paced.cpu_us", "{:.0f} us"),
             Row("daemon peak RSS", "paced.peak_rss_mib", "{:.0f} MiB"),
+            Row("daemon RssAnon at the end", "paced.anonymous_mib", "{:.0f} MiB"),
         ],
     ),
 ]

@@ -47,6 +47,7 @@ def mounted_figures(epoch: dict[str, Any], mounted: Mount, relay: Link, files: F
         "mount_ms": mounted.mount_seconds * 1e3,
         "cpu_us": mounted.daemon.cpu_seconds() * 1e6 / epoch["samples"],
         "peak_rss_mib": mounted.daemon.memory_bytes("VmHWM") / MIB,
+        "anonymous_mib": mounted.daemon.memory_bytes("RssAnon") / MIB,
         "origin_share": relay.counts().bytes_to_client / bytes_read,
         "connections": relay.counts().connections,
         "lead_mib": mounted.stats()["peak_lead_bytes"] / MIB,
@@ -195,6 +196,7 @@ def speed_rows(name: str, least: float | None, label: str = "epochfs") -> list[R
         Row("  mount, before the clock", f"{name}.mount_ms", "{:.0f} ms"),
         Row("  daemon CPU a sample", f"{name}.cpu_us", "{:.0f} us"),
         Row("  daemon peak RSS", f"{name}.peak_rss_mib", "{:.0f} MiB"),
+        Row("  daemon RssAnon at the end", f"{name}.anonymous_mib", "{:.0f} MiB"),
     ]
 
 
