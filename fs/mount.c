@@ -2,11 +2,13 @@
 #include "fs/mount.h"
 
 #include <fcntl.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cache/util/clock.h"
@@ -19,12 +21,14 @@
 #define MAX_THREADS 16
 /* Cold reads are background requests, and the kernel's default lets only 12 be under way. */
 #define MAX_BACKGROUND 1024
+#define WIDE_READ_BYTES EFS_MIB
 #define WAKE_SIGNAL SIGUSR1
 
 struct efs_mount {
     struct efs_fs fs;
     pthread_t main_thread;
-    atomic_bool closing;
+    atomic_bool begun, closing;
+    sem_t first_answer; /* to INIT, which the kernel sends before all else */
     bool mounted;
     unsigned thread_count;
     pthread_t threads[MAX_THREADS];
@@ -79,6 +83,8 @@ static void *serve(void *argument)
         int rc = fuse_session_receive_buf(m->fs.session, &buffer);
         if (rc > 0) {
             fuse_session_process_buf(m->fs.session, &buffer);
+            if (!m->begun && !atomic_exchange(&m->begun, true))
+                sem_post(&m->first_answer);
         } else if (rc != -EINTR && rc != -EAGAIN) {
             pthread_kill(m->main_thread, SIGHUP);
             break;
@@ -179,6 +185,28 @@ static int start_threads(struct efs_mount *m, struct efs_error *err)
     return 0;
 }
 
+/* Large files read faster in larger pieces than the kernel's 128 KiB. Only root can ask for that,
+ * and only after INIT, which lowers the value again. */
+static void widen_reads(struct efs_mount *m, const struct efs_mount_config *config)
+{
+    struct timespec deadline = efs_timespec(efs_now_us() + EFS_SECOND);
+    struct statx status;
+    if (!(config->dataset.prefetch & EFS_PREFETCH_SEQUENTIAL) ||
+        config->dataset.memory_bytes < 64 * WIDE_READ_BYTES ||
+        efs_mount_is_descriptor(config->mountpoint) ||
+        sem_clockwait(&m->first_answer, CLOCK_MONOTONIC, &deadline) < 0 ||
+        statx(AT_FDCWD, config->mountpoint, AT_STATX_DONT_SYNC, 0, &status) < 0 ||
+        status.stx_dev_major != 0)
+        return;
+    char path[64];
+    snprintf(path, sizeof path, "/sys/class/bdi/0:%u/read_ahead_kb", status.stx_dev_minor);
+    FILE *setting = fopen(path, "we");
+    if (setting) {
+        fprintf(setting, "%u", (unsigned)(WIDE_READ_BYTES / EFS_KIB));
+        fclose(setting);
+    }
+}
+
 static void stop_threads(struct efs_mount *m)
 {
     m->closing = true;
@@ -207,9 +235,10 @@ static int open_parts(struct efs_mount *m, const struct efs_mount_config *config
     sigset_t signals = ending_signals();
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     if ((rc = new_session(m, config->allow_other, err)) < 0 ||
-        (rc = mount_session(m, config->mountpoint, err)) < 0)
+        (rc = mount_session(m, config->mountpoint, err)) < 0 || (rc = start_threads(m, err)) < 0)
         return rc;
-    return start_threads(m, err);
+    widen_reads(m, config);
+    return 0;
 }
 
 int efs_mount_open(const struct efs_mount_config *config, struct efs_mount **out,
@@ -219,6 +248,7 @@ int efs_mount_open(const struct efs_mount_config *config, struct efs_mount **out
     if (!m)
         return efs_fail_memory(err);
     m->main_thread = pthread_self();
+    sem_init(&m->first_answer, 0, 0);
     m->fs = (struct efs_fs){.uid = geteuid(),
                             .gid = getegid(),
                             .mounted_at = time(NULL),
@@ -255,5 +285,6 @@ void efs_mount_close(struct efs_mount *m)
         fuse_session_unmount(m->fs.session);
     if (m->fs.session)
         fuse_session_destroy(m->fs.session);
+    sem_destroy(&m->first_answer);
     free(m);
 }

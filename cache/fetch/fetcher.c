@@ -9,8 +9,6 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "cache/util/clock.h"
-
 #define MAX_CHUNKS (EFS_TRANSFER_MAX_BYTES / EFS_CHUNK_BYTES)
 /* Chunks arrive together, so a waiting reader's transfer takes little else along. */
 #define MAX_URGENT_CHUNKS 4
@@ -23,7 +21,6 @@ struct transfer {
     struct efs_node *object;
     bool urgent;
     uint64_t version; /* the object's, when the transfer was last under the monitor */
-    uint64_t submitted_us;
     char *path;
     struct efs_object_id id;
     size_t count;
@@ -61,8 +58,8 @@ static void finish_chunk(struct transfer *t, struct efs_chunk *chunk, bool from_
         f->bytes_from_cache += chunk->length;
     /* A slow disk holds read-ahead back through the budget. Readers do not wait for a commit, so
      * once they are over the budget their chunks must go uncached. */
-    bool crowded = t->urgent && f->chunks.busy_bytes > f->chunks.limit_bytes &&
-                   efs_list_empty(&chunk->stored);
+    bool filling = !efs_list_empty(&chunk->stored);
+    bool crowded = t->urgent && !filling && f->chunks.busy_bytes > f->chunks.limit_bytes;
     if (!chunk->on_disk && f->store && !crowded) {
         chunk->write = (struct efs_store_write){.key = key_of(t, chunk),
                                                 .bytes = chunk->bytes,
@@ -135,11 +132,9 @@ static int on_headers(struct efs_request *r, uint64_t length)
 {
     struct transfer *t = efs_container(r, struct transfer, request);
     struct efs_fetcher *f = t->fetcher;
-    uint64_t latency_us = efs_now_us() - t->submitted_us;
     (void)length; /* follows from the size, which is checked */
 
     efs_monitor_enter(f->monitor);
-    f->latency_us = f->latency_us ? (f->latency_us * 31 + latency_us) / 32 : latency_us;
     int rc = efs_catalog_pin(f->catalog, t->object, &r->info, &r->error);
     if (rc == 0)
         adopt_version(t);
@@ -166,7 +161,6 @@ static void read_source(struct transfer *t)
         .accept = on_headers,
         .done = on_read,
     };
-    t->submitted_us = efs_now_us();
     t->fetcher->source->ops->submit(t->fetcher->source, &t->request);
 }
 

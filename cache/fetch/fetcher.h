@@ -7,7 +7,7 @@
 #include "cache/catalog/catalog.h"
 #include "cache/fetch/chunk.h"
 
-#define EFS_TRANSFER_MAX_BYTES (4 * EFS_MIB)
+#define EFS_TRANSFER_MAX_BYTES (8 * EFS_MIB)
 
 struct efs_fetcher {
     /* Borrowed, and set by the owner before efs_fetcher_init(). */
@@ -22,7 +22,6 @@ struct efs_fetcher {
     bool stopping;
 
     unsigned transfers;          /* formed and not yet ended */
-    uint64_t latency_us;         /* recent mean time for the source to answer a read */
     uint64_t bytes_from_cache;   /* read from the disk cache so far */
     struct efs_error last_error; /* the last failure that anyone was told of */
 };

@@ -46,8 +46,9 @@ struct efs_plan {
 
     /* What is known of the reader. */
     uint64_t entries_read, entries_read_at_tick;
-    double pace;                 /* entries a second */
-    uint64_t run_bytes;          /* of a stream: read in order so far */
+    double pace;                           /* entries a second */
+    uint64_t run_bytes, run_bytes_at_tick; /* of a stream: read in order so far */
+    double byte_pace;
     uint64_t frontier;           /* it has surely reached this entry */
     uint64_t earlier_frontier;   /* as that was a moment ago */
     uint64_t last_stray, strays; /* a run of reads beyond the steps, in plan order */

@@ -6,15 +6,29 @@
 
 /* Assumed until a reader proves faster. */
 #define LEAST_PACE 1000.0
-#define LEAST_REQUESTS 64
-#define LEAST_ENTRIES_AHEAD 1024
+#define LEAST_REQUESTS 32
+#define LEAST_ENTRIES_AHEAD 512
 #define STEPS_PER_MARKER 256
+#define FIRST_LATENCY_LIMIT_US (64 * EFS_MS)
+
+static double entries_in(double pace, uint64_t us)
+{
+    return (pace > LEAST_PACE ? pace : LEAST_PACE) * (double)us / EFS_SECOND;
+}
+
+uint64_t efs_policy_latency(uint64_t believed_us, uint64_t measured_us, uint64_t elapsed_us)
+{
+    if (believed_us == 0)
+        return efs_min(measured_us, FIRST_LATENCY_LIMIT_US);
+    return efs_min(measured_us,
+                   believed_us + (believed_us + 10 * EFS_MS) * elapsed_us / EFS_SECOND);
+}
 
 unsigned efs_policy_requests(double pace, uint64_t latency_us, unsigned limit)
 {
     /* Little's law, doubled: a stalled reader shows only the pace that it is being given. */
-    double needed = 2 * (pace > LEAST_PACE ? pace : LEAST_PACE) * (double)latency_us / EFS_SECOND;
-    return efs_max(efs_min(efs_max((uint64_t)needed, LEAST_REQUESTS), limit), 1);
+    uint64_t needed = (uint64_t)entries_in(pace, 2 * latency_us);
+    return efs_max(efs_min(efs_max(needed, LEAST_REQUESTS), limit), 1);
 }
 
 uint64_t efs_policy_bytes_under_way(uint64_t loaded_bytes)
@@ -22,17 +36,22 @@ uint64_t efs_policy_bytes_under_way(uint64_t loaded_bytes)
     return efs_clamp(2 * loaded_bytes, 8 * EFS_MIB, 128 * EFS_MIB);
 }
 
-uint64_t efs_policy_entries_ahead(double pace, uint64_t latency_us)
+uint64_t efs_policy_entries_ahead(double pace, uint64_t latency_us, uint64_t entries_read)
 {
-    /* Long enough to ride out a lost packet or a retry. */
-    double seconds = 2 + 8 * (double)latency_us / EFS_SECOND;
-    return efs_max((uint64_t)(pace * seconds), LEAST_ENTRIES_AHEAD);
+    /* The first part covers the slowest replies. The second rides out a lost packet or a retry, and
+     * is built up slowly: a burst would take the processors from the reader's own workers. */
+    uint64_t needed = (uint64_t)entries_in(pace, EFS_SECOND / 4 + 8 * latency_us);
+    uint64_t reserve = efs_min(entries_read / 8, (uint64_t)entries_in(pace, 2 * EFS_SECOND));
+    return efs_max(needed, LEAST_ENTRIES_AHEAD) + reserve;
 }
 
-uint64_t efs_policy_step_bytes(uint64_t share_bytes)
+uint64_t efs_policy_step_bytes(uint64_t share_bytes, uint64_t offset)
 {
-    uint64_t chunks = share_bytes / 16 / EFS_CHUNK_BYTES;
-    return efs_clamp(chunks * EFS_CHUNK_BYTES, EFS_CHUNK_BYTES, EFS_TRANSFER_MAX_BYTES);
+    uint64_t bytes = EFS_CHUNK_BYTES;
+    while (bytes < EFS_TRANSFER_MAX_BYTES && 2 * bytes <= share_bytes / 8)
+        bytes *= 2;
+    /* Object stores read and verify whole blocks, so steps end on round numbers. */
+    return bytes - offset % bytes;
 }
 
 bool efs_policy_marker_due(uint64_t steps, uint64_t bytes, uint64_t share_bytes)
@@ -40,7 +59,9 @@ bool efs_policy_marker_due(uint64_t steps, uint64_t bytes, uint64_t share_bytes)
     return steps >= STEPS_PER_MARKER || bytes >= share_bytes / 16;
 }
 
-uint64_t efs_policy_stream_window(uint64_t run_bytes)
+uint64_t efs_policy_stream_window(uint64_t run_bytes, double bytes_per_second)
 {
-    return efs_clamp(3 * run_bytes, EFS_MIB, 128 * EFS_MIB);
+    /* Beyond what the rate calls for, more only makes the origin and the heap work harder. */
+    uint64_t most = efs_clamp((uint64_t)(bytes_per_second / 8), 96 * EFS_MIB, 256 * EFS_MIB);
+    return efs_clamp(3 * run_bytes, EFS_MIB, most);
 }

@@ -4,6 +4,11 @@
 
 #include "cache/util/base.h"
 
+/* The latency to plan with, `elapsed_us` after it was `believed_us` (0 at first). It rises slowly,
+ * because our own requests lengthen the measured one, and more of them would lengthen it further.
+ */
+uint64_t efs_policy_latency(uint64_t believed_us, uint64_t measured_us, uint64_t elapsed_us);
+
 /* Requests to keep under way for a reader that takes `pace` entries a second: enough to outrun it,
  * at least 1 and at most `limit`. No more, since each may cost a connection and its handshake. */
 unsigned efs_policy_requests(double pace, uint64_t latency_us, unsigned limit);
@@ -13,16 +18,17 @@ unsigned efs_policy_requests(double pace, uint64_t latency_us, unsigned limit);
 uint64_t efs_policy_bytes_under_way(uint64_t loaded_bytes);
 
 /* How many entries beyond the reader's position a plan's maker should have sent. */
-uint64_t efs_policy_entries_ahead(double pace, uint64_t latency_us);
+uint64_t efs_policy_entries_ahead(double pace, uint64_t latency_us, uint64_t entries_read);
 
-/* The largest step for a plan that may be `share_bytes` ahead: whole chunks, at least one. */
-uint64_t efs_policy_step_bytes(uint64_t share_bytes);
+/* The largest step from `offset`, which begins a chunk, for a plan that may be `share_bytes` ahead:
+ * whole chunks, at least one. */
+uint64_t efs_policy_step_bytes(uint64_t share_bytes, uint64_t offset);
 
 /* Whether the next step should be a marker, given what was started since the last one. Markers are
  * rare enough to cost the reader little, and so close that many lie within the share. */
 bool efs_policy_marker_due(uint64_t steps, uint64_t bytes, uint64_t share_bytes);
 
 /* How far to be ahead of a reader that has read `run_bytes` of a file in order. */
-uint64_t efs_policy_stream_window(uint64_t run_bytes);
+uint64_t efs_policy_stream_window(uint64_t run_bytes, double bytes_per_second);
 
 #endif

@@ -164,11 +164,14 @@ static void read_beyond_steps(struct efs_plan *plan, const struct efs_node *file
 bool efs_progress_read(struct efs_ahead *ahead, struct efs_node *file, uint64_t offset,
                        uint64_t length, uint64_t now_us)
 {
-    struct efs_step *step = step_expecting(ahead, file, offset);
-    if (step) {
-        read_within_step(step, offset, length, now_us);
-        return true;
+    uint64_t at = offset, end = offset + length;
+    for (struct efs_step *step; at < end && (step = step_expecting(ahead, file, at));) {
+        uint64_t part = efs_min(end, step->end) - at;
+        read_within_step(step, at, part, now_us);
+        at += part;
     }
+    if (at > offset)
+        return true;
     if (offset == 0) {
         ahead->samples++;
         efs_list_each (link, &ahead->plans) {

@@ -91,7 +91,7 @@ static struct efs_plan_status describe(const struct efs_scheduler *s, const stru
     struct efs_plan_status status = plan->status;
     status.position = efs_steps_position(plan);
     status.room = room_for_entries(s, plan);
-    uint64_t ahead = efs_policy_entries_ahead(plan->pace, s->ahead.fetcher->latency_us);
+    uint64_t ahead = efs_policy_entries_ahead(plan->pace, s->latency_us, plan->entries_read);
     status.wanted = efs_min(less(ahead, status.appended - status.position), status.room);
     return status;
 }
@@ -114,6 +114,9 @@ int efs_scheduler_open_plan(struct efs_scheduler *s, enum efs_plan_kind kind, ui
     if (!plan)
         return efs_fail_memory(err);
     plan->owner = owner;
+    if (efs_scheduler_plan_count(s) == 1) /* whatever has been measured was not our own doing */
+        s->latency_us =
+            efs_max(s->latency_us, efs_policy_latency(0, s->ahead.fetcher->source->latency_us, 0));
     *status = describe(s, plan);
     return 0;
 }
@@ -218,6 +221,8 @@ void efs_scheduler_tick(struct efs_scheduler *s, uint64_t now_us)
 {
     double seconds = (double)efs_max(now_us - s->tick_us, 1) / EFS_SECOND;
     bool expiring = now_us >= s->expiry_us;
+    s->latency_us = efs_policy_latency(s->latency_us, s->ahead.fetcher->source->latency_us,
+                                       now_us - s->tick_us);
     s->tick_us = now_us;
     if (expiring)
         s->expiry_us = now_us + EFS_SECOND;
@@ -226,6 +231,9 @@ void efs_scheduler_tick(struct efs_scheduler *s, uint64_t now_us)
         double pace = (double)(plan->entries_read - plan->entries_read_at_tick) / seconds;
         plan->pace += (pace - plan->pace) / 4;
         plan->entries_read_at_tick = plan->entries_read;
+        double byte_pace = (double)(plan->run_bytes - plan->run_bytes_at_tick) / seconds;
+        plan->byte_pace += (byte_pace - plan->byte_pace) / 4;
+        plan->run_bytes_at_tick = plan->run_bytes;
         if (plan->stirred)
             plan->active_us = now_us;
         plan->stirred = false;
@@ -263,10 +271,10 @@ static struct share share_of(const struct efs_scheduler *s, const struct efs_pla
         .requests = efs_max(s->ahead.fetcher->source->concurrency * own / total_weight, 1),
     };
     if (plan->kind == EFS_PLAN_STREAM)
-        share.bytes = efs_min(share.bytes, efs_policy_stream_window(plan->run_bytes));
+        share.bytes =
+            efs_min(share.bytes, efs_policy_stream_window(plan->run_bytes, plan->byte_pace));
     if (plan->kind != EFS_PLAN_FILL)
-        share.requests =
-            efs_policy_requests(plan->pace, s->ahead.fetcher->latency_us, share.requests);
+        share.requests = efs_policy_requests(plan->pace, s->latency_us, share.requests);
     return share;
 }
 

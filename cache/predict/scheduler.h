@@ -14,7 +14,7 @@ struct efs_scheduler {
 
     struct efs_ahead ahead;
     struct efs_trails trails;
-    uint64_t last_id, tick_us, expiry_us;
+    uint64_t last_id, tick_us, expiry_us, latency_us;
     bool stopping;
 };
 

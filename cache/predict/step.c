@@ -297,7 +297,7 @@ int efs_step_start_next(struct efs_plan *plan, uint64_t share_bytes, uint64_t ro
     uint64_t size_bytes = step->file->size_bytes;
     bool sized = size_bytes != EFS_SIZE_UNKNOWN;
     uint64_t length = sized ? efs_min(efs_min(step->end, size_bytes) - step->offset,
-                                      efs_policy_step_bytes(share_bytes))
+                                      efs_policy_step_bytes(share_bytes, step->offset))
                             : EFS_CHUNK_BYTES;
     if (footprint(length) > room_bytes)
         return -ENOSPC;

@@ -72,6 +72,8 @@ struct efs_source {
     char *identity;
     /* How many requests are worth having under way. More are queued. May change at any time. */
     _Atomic unsigned concurrency;
+    /* The recent mean time from sending a request to its first reply; 0 if too short to matter. */
+    _Atomic uint64_t latency_us;
     /* The origin ignores ranges, so reading an object in order is far cheaper than jumping. */
     _Atomic bool lacks_ranges;
     struct efs_source_counters counters;

@@ -27,7 +27,7 @@ struct efs_store_config {
     const char *directory; /* absolute, or NULL for the default under $XDG_CACHE_HOME */
     const char *identity;  /* of the source */
     /* For all sources in the directory together; not 0. The default is half of what the disk has
-     * free, counting what the cache already holds as free. */
+     * free, counting what the cache already holds as free, and never less than that. */
     uint64_t size_bytes;
     uint64_t commit_bytes; /* roughly the most memory that one transaction may take */
 };

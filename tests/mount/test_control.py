@@ -64,7 +64,7 @@ def test_reports_move_a_followed_plan_on(mounted):
     ahead = settle(mounted)["data_requests"]
     assert 40 <= ahead < 100
     status = ask(mounted, APPEND, plan, number=30)
-    assert (status["position"], status["wanted"]) == (30, 1024 - 370)
+    assert (status["position"], status["wanted"]) == (30, 512 - 370)
     assert ahead + 25 <= settle(mounted)["data_requests"] <= ahead + 30
     ask(mounted, CLOSE, plan)
     assert mounted.stats()["lead_bytes"] == 0

@@ -16,17 +16,32 @@ static void requests_outrun_the_reader_up_to_the_limit(void **state)
         unsigned requests = efs_policy_requests(pace, latency_us, limit);
         assert_in_range(requests, 1, limit);
         assert_true(requests == limit || requests > pace * (double)latency_us / EFS_SECOND);
-        assert_true(efs_policy_entries_ahead(pace, latency_us) >= requests);
+        assert_true(efs_policy_entries_ahead(pace, latency_us, 0) >= requests);
     }
+}
+
+static void the_latency_falls_at_once_and_rises_slowly(void **state)
+{
+    uint64_t believed_us = efs_policy_latency(0, 17 * EFS_MS, 0);
+    (void)state;
+    assert_int_equal(believed_us, 17 * EFS_MS);
+    believed_us = efs_policy_latency(believed_us, 400 * EFS_MS, 100 * EFS_MS);
+    assert_in_range(believed_us, 18 * EFS_MS, 21 * EFS_MS);
+    for (int tick = 0; tick < 40; tick++)
+        believed_us = efs_policy_latency(believed_us, 400 * EFS_MS, 100 * EFS_MS);
+    assert_int_equal(believed_us, 400 * EFS_MS);
+    assert_int_equal(efs_policy_latency(believed_us, EFS_MS, 0), EFS_MS);
 }
 
 static void a_share_holds_many_steps_and_markers(void **state)
 {
     (void)state;
     for (uint64_t share = 4 * EFS_MIB; share < 64 * EFS_GIB; share += share / 7) {
-        uint64_t step = efs_policy_step_bytes(share);
+        uint64_t step = efs_policy_step_bytes(share, 0);
+        assert_int_equal(
+            (efs_policy_step_bytes(share, 37 * EFS_CHUNK_BYTES) + 37 * EFS_CHUNK_BYTES) % step, 0);
         assert_int_equal(step % EFS_CHUNK_BYTES, 0);
-        assert_in_range(step, EFS_CHUNK_BYTES, efs_min(share / 16, EFS_TRANSFER_MAX_BYTES));
+        assert_in_range(step, EFS_CHUNK_BYTES, efs_min(share / 8, EFS_TRANSFER_MAX_BYTES));
         assert_true(efs_policy_marker_due(1, share / 8, share));
         assert_false(efs_policy_marker_due(5, 200000, share));
     }
@@ -53,6 +68,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(requests_outrun_the_reader_up_to_the_limit),
+        cmocka_unit_test(the_latency_falls_at_once_and_rises_slowly),
         cmocka_unit_test(a_share_holds_many_steps_and_markers),
         cmocka_unit_test(readers_of_one_file_leave_trails_of_their_own),
     };

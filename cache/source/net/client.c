@@ -12,6 +12,7 @@
 
 #define MAX_CONCURRENCY 256
 #define URGENT_EXTRA 16
+#define LATENCY_REPLIES 64
 #define PROBE_US (7500 * EFS_MS)
 #define PROBE_STALL_US (4 * EFS_SECOND)
 #define OBJECT_STALL_US (5 * EFS_SECOND)
@@ -44,6 +45,7 @@ struct efs_client {
     struct efs_error last_fault;
 
     uint64_t latency_us; /* the longest recent wait for a reply */
+    uint64_t replies;
     struct efs_backlog backlog;
 };
 
@@ -367,11 +369,25 @@ static void note_backlog(struct efs_client *c, struct efs_attempt *a)
     publish_concurrency(c);
 }
 
+/* The time to connect is left out: it is paid once, and grows with the number who connect. */
+static void publish_latency(struct efs_client *c, struct efs_attempt *a)
+{
+    struct efs_source *source = c->wire.config.source;
+    curl_off_t connect_us = 0;
+    curl_easy_getinfo(a->easy, CURLINFO_PRETRANSFER_TIME_T, &connect_us);
+    uint64_t waited_us = a->heard_us - a->sent_us;
+    if (!a->answer.reply.is_http_1_0) /* such a server needs a connection for every request */
+        waited_us -= efs_min(waited_us, (uint64_t)connect_us);
+    uint64_t weight = efs_min(++c->replies, LATENCY_REPLIES);
+    source->latency_us = (source->latency_us * (weight - 1) + waited_us) / weight;
+}
+
 static void on_answered(struct efs_attempt *a)
 {
     struct efs_client *c = a->call->client;
     const struct efs_reply *reply = &a->answer.reply;
     c->latency_us = efs_max(a->heard_us - a->sent_us, c->latency_us - c->latency_us / 16);
+    publish_latency(c, a);
     if (!a->is_foreign && (reply->is_from_python || reply->is_http_1_0))
         note_backlog(c, a);
     if (reply->status == 429 || reply->status == 503) {

@@ -26,7 +26,7 @@ def first_window_goes_out_before_workers_start(world):
     iterator = iter(loader_of(dataset, 64, shuffle=True, num_workers=2))
     (plan,) = mount.plans
     assert set(workers) == {0}
-    assert plan.pages[0] == 64 and 256 + 1024 <= len(plan.paths) < 2000
+    assert plan.pages[0] == 64 and 256 + 256 <= len(plan.paths) < 2000
     assert paths_of([next(iterator)]) == plan.paths[:64]
 
 
@@ -37,7 +37,7 @@ def one_request_a_batch_keeps_the_lead(world):
     (plan,) = mount.plans
     descriptors = []
     for step in range(1, 101):
-        assert len(plan.paths) >= min(plan.position + 20 * 64 + 1024, 6400)
+        assert len(plan.paths) >= min(plan.position + 20 * 64 + 256, 6400)
         before = mount.requests
         next(iterator)
         assert (mount.requests - before, plan.position) == (1, 64 * step)

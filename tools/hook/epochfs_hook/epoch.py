@@ -14,7 +14,7 @@ from .plans import Plans
 # Samples that go out on their own first, so that fetching starts while the rest is worked out.
 _FIRST_PAGE = 64
 # Samples planned beyond those that workers may be reading: always, and at most if a mount asks.
-_MIN_LEAD = 1024
+_MIN_LEAD = 256
 _MAX_LEAD = 65536
 # How far a mount's wish for more may lengthen the lead at one batch: most of one request.
 _LEAD_STEP = 256
