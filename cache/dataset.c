@@ -8,6 +8,7 @@
 #include "cache/predict/progress.h"
 #include "cache/predict/scheduler.h"
 #include "cache/util/clock.h"
+#include "cache/util/load.h"
 
 #define TICK_US (100 * EFS_MS)
 #define MAX_WATCHED_CALLERS 1024
@@ -27,7 +28,9 @@ struct efs_dataset {
     pthread_t clock;
     sem_t stop_clock;
     bool clock_started;
-    uint64_t last_data_bytes, last_data_us;
+    uint64_t last_requests, last_data_bytes, last_data_us;
+    struct efs_load load;
+    bool saturated;
 };
 
 /* How --memory is divided. Reads may use all of `chunk_bytes`; read-ahead stops earlier, so that
@@ -77,9 +80,13 @@ static void release_those_who_gave_up(struct efs_dataset *d, uint64_t now_us)
 static void tick(struct efs_dataset *d)
 {
     uint64_t data_bytes = d->fetcher.source->counters.data_bytes;
+    uint64_t requests = d->fetcher.source->counters.requests;
+    if (requests != d->last_requests) /* an idle mount has no need to know */
+        d->saturated = efs_load_saturated(&d->load);
+    d->last_requests = requests;
     efs_monitor_enter(&d->monitor);
     uint64_t now_us = efs_now_us();
-    efs_scheduler_tick(&d->scheduler, now_us);
+    efs_scheduler_tick(&d->scheduler, now_us, d->saturated);
     /* The source has its own deadlines. This one is for reads that have not reached it. */
     if (data_bytes != d->last_data_bytes || efs_list_empty(&d->calls.unadmitted))
         d->last_data_us = now_us;

@@ -9,6 +9,7 @@
 #define LEAST_REQUESTS 32
 #define LEAST_ENTRIES_AHEAD 512
 #define STEPS_PER_MARKER 256
+/* Until files are fetched, the measure comes from listings, which can be far slower. */
 #define FIRST_LATENCY_LIMIT_US (64 * EFS_MS)
 
 static double entries_in(double pace, uint64_t us)
@@ -16,12 +17,15 @@ static double entries_in(double pace, uint64_t us)
     return (pace > LEAST_PACE ? pace : LEAST_PACE) * (double)us / EFS_SECOND;
 }
 
-uint64_t efs_policy_latency(uint64_t believed_us, uint64_t measured_us, uint64_t elapsed_us)
+uint64_t efs_policy_latency(uint64_t believed_us, uint64_t measured_us, uint64_t elapsed_us,
+                            enum efs_pressure pressure)
 {
-    if (believed_us == 0)
-        return efs_min(measured_us, FIRST_LATENCY_LIMIT_US);
-    return efs_min(measured_us,
-                   believed_us + (believed_us + 10 * EFS_MS) * elapsed_us / EFS_SECOND);
+    uint64_t most_us = believed_us;
+    if (pressure == EFS_PRESSURE_NONE)
+        most_us = efs_max(most_us, FIRST_LATENCY_LIMIT_US);
+    else if (pressure == EFS_PRESSURE_OWN_REQUESTS)
+        most_us += (believed_us + 16 * EFS_MS) * elapsed_us / EFS_SECOND;
+    return efs_min(measured_us, most_us);
 }
 
 unsigned efs_policy_requests(double pace, uint64_t latency_us, unsigned limit)

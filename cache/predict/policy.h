@@ -4,10 +4,18 @@
 
 #include "cache/util/base.h"
 
-/* The latency to plan with, `elapsed_us` after it was `believed_us` (0 at first). It rises slowly,
- * because our own requests lengthen the measured one, and more of them would lengthen it further.
- */
-uint64_t efs_policy_latency(uint64_t believed_us, uint64_t measured_us, uint64_t elapsed_us);
+/* What may be lengthening the measured latency. */
+enum efs_pressure {
+    EFS_PRESSURE_NONE,
+    EFS_PRESSURE_OWN_REQUESTS,
+    EFS_PRESSURE_PROCESSORS, /* they are saturated, so more requests would only take from the reader
+                              */
+};
+
+/* The latency to plan with, `elapsed_us` after it was `believed_us`. It falls at once and rises
+ * warily: a longer one calls for more requests, and those may lengthen it again. */
+uint64_t efs_policy_latency(uint64_t believed_us, uint64_t measured_us, uint64_t elapsed_us,
+                            enum efs_pressure pressure);
 
 /* Requests to keep under way for a reader that takes `pace` entries a second: enough to outrun it,
  * at least 1 and at most `limit`. No more, since each may cost a connection and its handshake. */

@@ -114,9 +114,6 @@ int efs_scheduler_open_plan(struct efs_scheduler *s, enum efs_plan_kind kind, ui
     if (!plan)
         return efs_fail_memory(err);
     plan->owner = owner;
-    if (efs_scheduler_plan_count(s) == 1) /* whatever has been measured was not our own doing */
-        s->latency_us =
-            efs_max(s->latency_us, efs_policy_latency(0, s->ahead.fetcher->source->latency_us, 0));
     *status = describe(s, plan);
     return 0;
 }
@@ -217,12 +214,15 @@ void efs_scheduler_saw_read(struct efs_scheduler *s, struct efs_node *file, uint
     }
 }
 
-void efs_scheduler_tick(struct efs_scheduler *s, uint64_t now_us)
+void efs_scheduler_tick(struct efs_scheduler *s, uint64_t now_us, bool saturated)
 {
     double seconds = (double)efs_max(now_us - s->tick_us, 1) / EFS_SECOND;
     bool expiring = now_us >= s->expiry_us;
+    enum efs_pressure pressure = saturated                         ? EFS_PRESSURE_PROCESSORS
+                                 : efs_list_empty(&s->ahead.plans) ? EFS_PRESSURE_NONE
+                                                                   : EFS_PRESSURE_OWN_REQUESTS;
     s->latency_us = efs_policy_latency(s->latency_us, s->ahead.fetcher->source->latency_us,
-                                       now_us - s->tick_us);
+                                       now_us - s->tick_us, pressure);
     s->tick_us = now_us;
     if (expiring)
         s->expiry_us = now_us + EFS_SECOND;

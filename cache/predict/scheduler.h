@@ -41,8 +41,9 @@ void efs_scheduler_saw_read(struct efs_scheduler *s, struct efs_node *file, uint
 /* Plans that have a maker and are not finished. */
 unsigned efs_scheduler_plan_count(const struct efs_scheduler *s);
 
-/* Call about ten times a second: measures paces, and ends what is finished or abandoned. */
-void efs_scheduler_tick(struct efs_scheduler *s, uint64_t now_us);
+/* Call about ten times a second: measures paces, and ends what is finished or abandoned.
+ * `saturated` is about the machine's processors. */
+void efs_scheduler_tick(struct efs_scheduler *s, uint64_t now_us, bool saturated);
 
 /* Starts whatever there is room for. Part of the monitor's settling. */
 void efs_scheduler_advance(struct efs_scheduler *s);

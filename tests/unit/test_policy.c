@@ -22,15 +22,17 @@ static void requests_outrun_the_reader_up_to_the_limit(void **state)
 
 static void the_latency_falls_at_once_and_rises_slowly(void **state)
 {
-    uint64_t believed_us = efs_policy_latency(0, 17 * EFS_MS, 0);
+    const uint64_t tick_us = 100 * EFS_MS, slow_us = 400 * EFS_MS;
+    uint64_t us = efs_policy_latency(0, 17 * EFS_MS, tick_us, EFS_PRESSURE_NONE);
     (void)state;
-    assert_int_equal(believed_us, 17 * EFS_MS);
-    believed_us = efs_policy_latency(believed_us, 400 * EFS_MS, 100 * EFS_MS);
-    assert_in_range(believed_us, 18 * EFS_MS, 21 * EFS_MS);
+    assert_int_equal(us, 17 * EFS_MS);
+    assert_int_equal(efs_policy_latency(us, slow_us, tick_us, EFS_PRESSURE_PROCESSORS), us);
+    us = efs_policy_latency(us, slow_us, tick_us, EFS_PRESSURE_OWN_REQUESTS);
+    assert_in_range(us, 18 * EFS_MS, 21 * EFS_MS);
     for (int tick = 0; tick < 40; tick++)
-        believed_us = efs_policy_latency(believed_us, 400 * EFS_MS, 100 * EFS_MS);
-    assert_int_equal(believed_us, 400 * EFS_MS);
-    assert_int_equal(efs_policy_latency(believed_us, EFS_MS, 0), EFS_MS);
+        us = efs_policy_latency(us, slow_us, tick_us, EFS_PRESSURE_OWN_REQUESTS);
+    assert_int_equal(us, slow_us);
+    assert_int_equal(efs_policy_latency(us, EFS_MS, 0, EFS_PRESSURE_PROCESSORS), EFS_MS);
 }
 
 static void a_share_holds_many_steps_and_markers(void **state)
