@@ -255,22 +255,22 @@ static bool take_entry(struct efs_plan *plan)
     return true;
 }
 
+/* Takes it out of line. */
 static struct efs_step *next_startable(struct efs_plan *plan)
 {
-    while (!efs_list_empty(&plan->startable) || take_entry(plan)) {
-        if (efs_list_empty(&plan->startable))
-            continue;
-        struct efs_step *step = efs_container(plan->startable.next, struct efs_step, in_startable);
-        if (step->offset >= efs_min(step->end, step->file->size_bytes)) {
-            efs_step_retire(step, false);
-        } else if (repeats_earlier_step(step)) {
-            efs_list_remove(&step->in_startable);
-            step->repeat = true;
-            set_blocked(step, true);
-        } else {
-            return step;
+    do {
+        for (struct efs_link *link; (link = efs_list_pop(&plan->startable));) {
+            struct efs_step *step = efs_container(link, struct efs_step, in_startable);
+            if (step->offset >= efs_min(step->end, step->file->size_bytes)) {
+                efs_step_retire(step, false);
+            } else if (repeats_earlier_step(step)) {
+                step->repeat = true;
+                set_blocked(step, true);
+            } else {
+                return step;
+            }
         }
-    }
+    } while (take_entry(plan));
     return NULL;
 }
 
@@ -299,8 +299,10 @@ int efs_step_start_next(struct efs_plan *plan, uint64_t share_bytes, uint64_t ro
     uint64_t length = sized ? efs_min(efs_min(step->end, size_bytes) - step->offset,
                                       efs_policy_step_bytes(share_bytes, step->offset))
                             : EFS_CHUNK_BYTES;
-    if (footprint(length) > room_bytes)
+    if (footprint(length) > room_bytes) {
+        start_next_in_line(step);
         return -ENOSPC;
+    }
 
     step->gather = (struct efs_gather){
         .file = step->file,
@@ -309,7 +311,6 @@ int efs_step_start_next(struct efs_plan *plan, uint64_t share_bytes, uint64_t ro
         .purpose = plan->kind == EFS_PLAN_FILL ? EFS_GATHER_FILL : EFS_GATHER_AHEAD,
         .ready = on_gathered,
     };
-    efs_list_remove(&step->in_startable);
     if (sized)
         split_off_rest(step);
     step->loading_bytes = sized ? length : 0;

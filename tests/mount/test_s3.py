@@ -20,15 +20,6 @@ def save_profile(home, name, text):
     (home / ".aws" / name).write_bytes(text.encode())
 
 
-@pytest.fixture
-def minio(minio):
-    """botocore loses its place on a connection after an empty upload with Expect: 100-continue."""
-    from botocore.handlers import add_expect_header
-
-    minio.client.meta.events.unregister("before-call.s3", add_expect_header)
-    return minio
-
-
 def test_odd_keys(mount, minio):
     files = {**ODD, "x\x03y": b"3", "empty": b"", "large": noise(5 * MIB + 1)}
     assert read_tree(mount(f"s3://{minio.bucket(files)}", env=minio.env)) == files

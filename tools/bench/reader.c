@@ -29,7 +29,6 @@ static struct {
 
 static struct {
     uint64_t bytes, reading_ns, stalled_ns;
-    uint64_t *file_ns; /* one for each path */
 } totals;
 
 /* Microseconds are too coarse for a read from the page cache. */
@@ -94,7 +93,6 @@ static void read_files(uint64_t slot_ns, bool drop)
         uint64_t start_ns = now_ns();
         read_file(list.paths[i], drop);
         uint64_t end_ns = now_ns();
-        totals.file_ns[i] = end_ns - start_ns;
         totals.reading_ns += end_ns - start_ns;
         if (slot_ns == 0)
             continue;
@@ -109,20 +107,12 @@ static void read_files(uint64_t slot_ns, bool drop)
     }
 }
 
-static int compare_times(const void *left, const void *right)
-{
-    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
-}
-
 static void print_totals(uint64_t elapsed_ns)
 {
-    qsort(totals.file_ns, list.count, sizeof(*totals.file_ns), compare_times);
-    uint64_t median_ns = totals.file_ns[list.count / 2];
     printf("{\"files\": %zu, \"bytes\": %" PRIu64 ", \"seconds\": %.6f, \"mean_us\": %.3f, "
-           "\"median_us\": %.3f, \"stalled_share\": %.6f}\n",
+           "\"stalled_share\": %.6f}\n",
            list.count, totals.bytes, (double)elapsed_ns / SECOND_NS,
-           (double)totals.reading_ns / 1e3 / (double)list.count, (double)median_ns / 1e3,
+           (double)totals.reading_ns / 1e3 / (double)list.count,
            (double)totals.stalled_ns / (double)elapsed_ns);
 }
 
@@ -148,9 +138,6 @@ int main(int argc, char **argv)
     if (chdir(argv[optind]) < 0)
         err(1, "%s", argv[optind]);
 
-    totals.file_ns = calloc(list.count, sizeof(*totals.file_ns));
-    if (!totals.file_ns)
-        err(1, "calloc");
     prctl(PR_SET_TIMERSLACK, 1);
 
     uint64_t start_ns = now_ns();

@@ -52,7 +52,7 @@ static int start_mount(const struct efs_mount_options *options, struct efs_mount
 int efs_daemon_serve_here(const struct efs_mount_options *options,
                           const struct efs_mountpoint *point, struct efs_error *err)
 {
-    struct efs_mount *mount;
+    struct efs_mount *mount = NULL;
     int rc = start_mount(options, &mount, err);
     if (rc < 0) {
         efs_mountpoint_undo(point);

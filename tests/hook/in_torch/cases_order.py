@@ -28,6 +28,11 @@ def weights(size):
     return [1 + index % 7 for index in range(size)]
 
 
+def shared(tensor):
+    """Else sending an index to a worker moves the storage, on another thread, as it is read."""
+    return tensor.share_memory_()
+
+
 SAMPLERS = {
     "sequential": lambda d, g: SequentialSampler(d),
     "random": lambda d, g: RandomSampler(d, generator=g),
@@ -37,7 +42,7 @@ SAMPLERS = {
     "replacement": lambda d, g: RandomSampler(d, True, len(d) + 45, generator=g),
     "subset": lambda d, g: SubsetRandomSampler(list(range(1, len(d), 2)), g),
     "subset array": lambda d, g: SubsetRandomSampler(numpy.arange(3, len(d)), g),
-    "subset tensor": lambda d, g: SubsetRandomSampler(torch.arange(3, len(d)), g),
+    "subset tensor": lambda d, g: SubsetRandomSampler(shared(torch.arange(3, len(d))), g),
     "weighted": lambda d, g: WeightedRandomSampler(weights(len(d)), len(d) + 9, generator=g),
     "weighted once": lambda d, g: WeightedRandomSampler(weights(len(d)), len(d) - 3, False, g),
     "distributed": lambda d, g: DistributedSampler(d, 4, 3, seed=5),
@@ -46,7 +51,7 @@ SAMPLERS = {
     "list": lambda d, g: random.Random(1).sample(range(len(d)), len(d)),
     "range": lambda d, g: range(len(d) - 1, -3, -1),
     "array": lambda d, g: numpy.arange(len(d))[::-1],
-    "tensor": lambda d, g: torch.randperm(len(d), generator=g),
+    "tensor": lambda d, g: shared(torch.randperm(len(d), generator=g)),
 }
 BATCHINGS = {
     "batches": lambda s: dict(sampler=s, batch_size=4),

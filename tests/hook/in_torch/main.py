@@ -4,6 +4,7 @@ import atexit
 import gc
 import importlib
 import json
+import multiprocessing
 import sys
 import traceback
 import warnings
@@ -32,6 +33,7 @@ def main(directory, cases):
 
     from world import World
 
+    multiprocessing.set_start_method("fork")  # the cases that want another say so
     gc.freeze()  # makes the collection after each case quick
     warnings.filterwarnings("ignore", "This DataLoader will create")
     failures = {}

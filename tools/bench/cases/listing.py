@@ -26,7 +26,8 @@ def count_files(root: Path) -> int:
 
 def million(trial: Trial) -> Figures:
     root = data.wide_tree(trial.store, trial.scaled(DIRECTORIES), FILES_EACH)
-    expected = count_files(root)
+    # nginx stats every entry. With their inodes in memory, the origin's disk is not what is timed.
+    expected = len([file.stat().st_size for path in root.iterdir() for file in os.scandir(path)])
     mounted = trial.mount(trial.http(root).url)
     started = time.monotonic()
     found = count_files(mounted.path)

@@ -2,73 +2,64 @@
 
 from __future__ import annotations
 
-import os
 import statistics
 import time
 from functools import partial
+from pathlib import Path
 
 from bench import data
-from bench.link import Link
+from bench.mount import Mount
 from bench.results import MIB, Case, Figures, Row, at_most
 from bench.trial import SMALL_CACHE, Trial, load_into_page_cache
 
 PACE = ("-r", 1000)
-HOT_FILES = 2000
+HOT_FILES = 4000
 HOT_SIZES_KB = (3, 39)
-HOT_PASSES = 7
+HOT_PASSES = 5
 EPOCHS = (1, 2, 3)
 
 
-def wait_for_silence(relay: Link) -> None:
+def wait_for_rest(mounted: Mount) -> None:
     earlier = None
-    while (counts := relay.counts()) != earlier:
-        earlier = counts
+    while (pushed := mounted.stats()["bytes_pushed"]) != earlier:
+        earlier = pushed
         time.sleep(0.25)
 
 
 def hot_path(size_kb: int, trial: Trial) -> Figures:
-    """Planned files are read at a pace, as nothing can stay ahead of a reader that has none."""
+    """Each pass plans the files, reads them once, reads them again, and drops them."""
     count = trial.scaled(HOT_FILES)
     files = load_into_page_cache(data.random_files(trial.store, count, size_kb * 1000))
     order = trial.shuffled_list(files)
-    relay = trial.http(files.root)
-    mounted = trial.mount(relay.url)
-    local = trial.read(files.root, order, files, *PACE)
+    mounted = trial.mount(trial.http(files.root).url)
 
-    list(os.walk(mounted))  # A dataset lists its files before it reads them.
-    trial.epochfs("plan", mounted, order)
-    wait_for_silence(relay)
-    planned = trial.read(mounted.path, order, files, *PACE)
+    def mean_us(root: Path) -> float:
+        return trial.read(root, order, files)["mean_us"]
 
-    passes = [
-        [trial.read(root, order, files)["mean_us"] for root in (files.root, mounted.path)]
-        for _ in range(HOT_PASSES)
-    ]
-    local_again_us, again_us = map(statistics.median, zip(*passes))
-    return {
-        "local_paced_us": local["mean_us"],
-        "local_paced_median_us": local["median_us"],
-        "planned_us": planned["mean_us"],
-        "planned_median_us": planned["median_us"],
-        "local_us": local_again_us,
-        "again_us": again_us,
-    }
+    passes = []
+    for _ in range(HOT_PASSES):
+        trial.epochfs("plan", mounted, order)
+        wait_for_rest(mounted)
+        roots = (files.root, mounted.path, files.root, mounted.path)
+        passes.append([mean_us(root) for root in roots])
+        trial.read(mounted.path, order, files, "-d")
+    names = ("local_first_us", "planned_us", "local_us", "again_us")
+    return dict(zip(names, map(statistics.median, zip(*passes))))
 
 
 def hot_path_rows(size_kb: int) -> list[Row]:
-    name, limit, time_form = f"hot-{size_kb}", at_most(1.5), "{:.1f} us"
-    planned, paced = f"{name}.planned_us", f"{name}.local_paced_us"
-    again, local = f"{name}.again_us", f"{name}.local_us"
-    return [
-        Row(f"{size_kb} KB planned, mean over local", planned, "{:.2f}x", limit, over=paced),
-        Row("  epochfs, at 1,000 files/s", planned, time_form),
-        Row("  local, at 1,000 files/s", paced, time_form),
-        Row("  epochfs, median file", f"{name}.planned_median_us", time_form),
-        Row("  local, median file", f"{name}.local_paced_median_us", time_form),
-        Row(f"{size_kb} KB read before, mean over local", again, "{:.2f}x", limit, over=local),
-        Row("  epochfs", again, time_form),
-        Row("  local", local, time_form),
-    ]
+    rows = []
+    for case, mounted, local in [
+        ("planned", "planned_us", "local_first_us"),
+        ("read before", "again_us", "local_us"),
+    ]:
+        ours, theirs = f"hot-{size_kb}.{mounted}", f"hot-{size_kb}.{local}"
+        rows += [
+            Row(f"{size_kb} KB {case}, mean over local", ours, "{:.2f}x", at_most(1.5), theirs),
+            Row("  epochfs", ours, "{:.1f} us"),
+            Row("  local", theirs, "{:.1f} us"),
+        ]
+    return rows
 
 
 def paced_local(trial: Trial) -> Figures:
