@@ -5,7 +5,9 @@
 #include <stdlib.h>
 
 #include "cache/calls.h"
+#include "cache/predict/guess.h"
 #include "cache/predict/progress.h"
+#include "cache/predict/refill.h"
 #include "cache/predict/scheduler.h"
 #include "cache/util/clock.h"
 #include "cache/util/load.h"
@@ -57,7 +59,7 @@ static void settle(struct efs_monitor *monitor)
     if (!d->running)
         return;
     efs_calls_admit(&d->calls);
-    efs_scheduler_advance(&d->scheduler);
+    efs_refill_plans(&d->scheduler);
     efs_fetcher_dispatch(&d->fetcher);
 }
 
@@ -239,8 +241,9 @@ void efs_dataset_read(struct efs_dataset *d, struct efs_node *file, uint64_t off
     efs_monitor_enter(&d->monitor);
     uint64_t now_us = efs_now_us();
     int rc = efs_calls_read(&d->calls, file, offset, length, caller, now_us);
-    if (rc == 0 && d->running)
-        efs_scheduler_saw_read(&d->scheduler, file, offset, length, now_us);
+    if (rc == 0 && d->running &&
+        !efs_progress_read(&d->scheduler.ahead, file, offset, length, now_us))
+        efs_guess_from_read(&d->scheduler, file, offset, length, now_us);
     efs_monitor_leave(&d->monitor);
     if (rc < 0)
         caller->answer(caller->context, rc, NULL, 0);
@@ -287,7 +290,7 @@ void efs_dataset_stats(struct efs_dataset *d, struct efs_dataset_stats *out)
         .source = f->source->name,
         .cache_dir = usage.directory,
         .stall_us = efs_calls_stall_us(calls, efs_now_us()),
-        .samples_ready = ahead->samples - efs_min(calls->late_samples, ahead->samples),
+        .samples_ready = efs_less(ahead->samples, calls->late_samples),
         .samples_late = calls->late_samples,
         .failed_reads = calls->failed_reads,
         .bytes_fetched = f->source->counters.data_bytes,

@@ -10,6 +10,9 @@
 
 #include "cache/fetch/fetcher.h"
 #include "cache/predict/order.h"
+#include "cache/util/clock.h"
+
+#define EFS_PLAN_IDLE_US (2 * EFS_SECOND) /* without a sign of its reader */
 
 /* What all the plans of a dataset share. */
 struct efs_ahead {
@@ -57,6 +60,11 @@ struct efs_plan {
     bool stirred; /* it has read since the last tick */
     uint64_t active_us, renewed_us;
 };
+
+static inline struct efs_plan *efs_plan_of(const struct efs_link *link)
+{
+    return efs_container(link, struct efs_plan, link);
+}
 
 /* Adds an empty plan to `ahead`. NULL without memory. */
 struct efs_plan *efs_plan_new(struct efs_ahead *ahead, enum efs_plan_kind kind, uint64_t id,

@@ -175,7 +175,7 @@ bool efs_progress_read(struct efs_ahead *ahead, struct efs_node *file, uint64_t 
     if (offset == 0) {
         ahead->samples++;
         efs_list_each (link, &ahead->plans) {
-            struct efs_plan *plan = efs_container(link, struct efs_plan, link);
+            struct efs_plan *plan = efs_plan_of(link);
             if (plan->kind == EFS_PLAN_DECLARED || plan->kind == EFS_PLAN_FOLLOWED)
                 read_beyond_steps(plan, file);
         }

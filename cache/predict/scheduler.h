@@ -1,5 +1,5 @@
-/* Keeps every plan ahead of its reader, sharing memory and connections between them, and guesses
- * at what no plan covers. Call everything but init, stop and free under the monitor. */
+/* The plans of a dataset, from their opening to their end. Call everything but init, stop and free
+ * under the monitor. */
 #ifndef EFS_PREDICT_SCHEDULER_H
 #define EFS_PREDICT_SCHEDULER_H
 
@@ -34,18 +34,11 @@ int efs_scheduler_update_plan(struct efs_scheduler *s, uint64_t id, uint32_t own
                               const struct efs_plan_update *update, struct efs_plan_status *status,
                               struct efs_error *err);
 
-/* Call for every read, after its own chunks have been asked for. */
-void efs_scheduler_saw_read(struct efs_scheduler *s, struct efs_node *file, uint64_t offset,
-                            uint64_t length, uint64_t now_us);
-
 /* Plans that have a maker and are not finished. */
 unsigned efs_scheduler_plan_count(const struct efs_scheduler *s);
 
 /* Call about ten times a second: measures paces, and ends what is finished or abandoned.
  * `saturated` is about the machine's processors. */
 void efs_scheduler_tick(struct efs_scheduler *s, uint64_t now_us, bool saturated);
-
-/* Starts whatever there is room for. Part of the monitor's settling. */
-void efs_scheduler_advance(struct efs_scheduler *s);
 
 #endif

@@ -153,6 +153,13 @@ void efs_step_retire(struct efs_step *step, bool read)
     }
 }
 
+void efs_steps_end_plan(struct efs_plan *plan)
+{
+    efs_list_each_safe (link, &plan->steps)
+        efs_step_retire(efs_step_of(link), false);
+    efs_plan_free(plan);
+}
+
 /* On the pusher's thread, which may be kept waiting by the kernel. */
 static void push(struct efs_task *task)
 {

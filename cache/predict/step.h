@@ -61,6 +61,9 @@ void efs_step_mark_seen(struct efs_step *step);
 /* Ends a step, which the reader has read or will not read. */
 void efs_step_retire(struct efs_step *step, bool read);
 
+/* Retires every step as unread, and frees the plan. */
+void efs_steps_end_plan(struct efs_plan *plan);
+
 /* Gives a started step's memory back, and makes it the next to start. Returns false if the pusher
  * has it just now. */
 bool efs_step_rewind(struct efs_step *step);

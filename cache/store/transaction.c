@@ -32,11 +32,6 @@ struct call {
     MDB_val value;
 };
 
-static uint64_t less(uint64_t a, uint64_t b)
-{
-    return a - efs_min(a, b);
-}
-
 static int call_begin(void *transaction)
 {
     struct efs_transaction *t = transaction;
@@ -236,7 +231,7 @@ int efs_transaction_drop(struct efs_transaction *t, const struct efs_record_key 
     if (entry->stored_bytes > EFS_STORE_MAX_CHUNK_BYTES || entry->position > t->log_bytes ||
         entry->stored_bytes > t->log_bytes - entry->position)
         return -EBADMSG;
-    t->live_bytes = less(t->live_bytes, entry->stored_bytes + ENTRY_COST_BYTES);
+    t->live_bytes = efs_less(t->live_bytes, entry->stored_bytes + ENTRY_COST_BYTES);
     int rc = erase(t, *key);
     for (uint64_t at = entry->position, end = at + entry->stored_bytes; rc == 0 && at < end;) {
         uint32_t length = efs_min(end - at, EFS_PIECE_BYTES - at % EFS_PIECE_BYTES);
@@ -278,9 +273,10 @@ bool efs_transaction_is_committed(const struct efs_transaction *t, const struct 
 static uint64_t growth_bytes(uint64_t pieces, uint64_t tree_pages, struct efs_free_space space)
 {
     uint64_t piece_pages = efs_audit_piece_pages();
-    uint64_t placed = efs_min(pieces, less(space.pieces, tree_pages / piece_pages));
+    uint64_t placed = efs_min(pieces, efs_less(space.pieces, tree_pages / piece_pages));
     uint64_t pages = (pieces - placed) * piece_pages;
-    return (pages + less(tree_pages, space.pages - placed * piece_pages)) * efs_audit_page_bytes();
+    return (pages + efs_less(tree_pages, space.pages - placed * piece_pages)) *
+           efs_audit_page_bytes();
 }
 
 struct efs_transaction_cost efs_transaction_cost(const struct efs_transaction *t,

@@ -26,6 +26,12 @@ static inline uint64_t efs_max(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
+/* a - b, or 0 if that would be negative. */
+static inline uint64_t efs_less(uint64_t a, uint64_t b)
+{
+    return a - efs_min(a, b);
+}
+
 static inline uint64_t efs_clamp(uint64_t value, uint64_t low, uint64_t high)
 {
     return efs_min(efs_max(value, low), high);

@@ -28,8 +28,7 @@ struct change {
 
 static uint64_t growth(struct change c, const char *name)
 {
-    uint64_t before = efs_reply_count(c.before, name), after = efs_reply_count(c.after, name);
-    return after - efs_min(before, after);
+    return efs_less(efs_reply_count(c.after, name), efs_reply_count(c.before, name));
 }
 
 static bool print_mount(const char *directory, struct change c)

@@ -181,5 +181,5 @@ def huge_epochs_take_little_memory(world):
             with suppress(InterruptedError), mock.patch("sys.unraisablehook"):
                 iter(loader_of(dataset, 256, sampler=sampler, num_workers=2))
             tracemalloc.stop()
-        assert 2048 <= len(mount.plans[-1].paths) < 4000
+        assert 4 * 256 + 256 <= len(mount.plans[-1].paths) < 4000
         assert max(peaks) < 2 << 20

@@ -1,0 +1,71 @@
+/* Makes plans from the reads themselves. */
+#include "cache/predict/guess.h"
+
+#include "cache/predict/progress.h"
+#include "cache/predict/step.h"
+
+#define MAX_STREAMS 32
+/* A file up to this size is expected to be read whole once its beginning is. */
+#define WHOLE_FILE_BYTES EFS_MIB
+
+/* A plan of the scheduler's own, for the rest of one file. Such plans have the id 0. */
+static struct efs_plan *guess(struct efs_scheduler *s, enum efs_plan_kind kind,
+                              struct efs_node *file, uint64_t offset, uint64_t now_us)
+{
+    struct efs_plan *idlest = NULL;
+    unsigned count = 0;
+    efs_list_each_safe (link, &s->ahead.plans) {
+        struct efs_plan *plan = efs_plan_of(link);
+        if (plan->status.id != 0)
+            continue;
+        if (efs_plan_finished(plan)) {
+            efs_plan_free(plan);
+            continue;
+        }
+        count++;
+        if (!idlest || plan->active_us < idlest->active_us)
+            idlest = plan;
+    }
+    if (idlest && count >= MAX_STREAMS) {
+        /* Taking turns at too few streams would throw away what each had fetched. */
+        if (now_us < idlest->active_us + EFS_PLAN_IDLE_US)
+            return NULL;
+        efs_steps_end_plan(idlest);
+    }
+    struct efs_plan *plan = efs_plan_new(&s->ahead, kind, 0, now_us);
+    if (!plan)
+        return NULL;
+    plan->sealed = true;
+    struct efs_plan_entry rest = {.file = file, .offset = offset, .end = UINT64_MAX};
+    return efs_plan_append(plan, &rest, 1) == 0 ? plan : NULL;
+}
+
+/* Where the origin ignores ranges, every jump costs the file up to there. Pay that once. */
+static bool worth_filling(const struct efs_scheduler *s, const struct efs_node *file)
+{
+    struct efs_fetcher *f = s->ahead.fetcher;
+    if (!f->source->lacks_ranges || !f->store || file->filled)
+        return false;
+    struct efs_store_usage usage = efs_store_usage(f->store);
+    return file->size_bytes <= efs_less(usage.limit_bytes, usage.used_bytes);
+}
+
+void efs_guess_from_read(struct efs_scheduler *s, struct efs_node *file, uint64_t offset,
+                         uint64_t length, uint64_t now_us)
+{
+    if (!(s->mode & EFS_PREFETCH_SEQUENTIAL) || file->size_bytes <= EFS_CHUNK_BYTES)
+        return;
+    uint64_t run_bytes = efs_trails_note(&s->trails, file, offset, length);
+    uint64_t next_chunk_at = ((offset + length - 1) / EFS_CHUNK_BYTES + 1) * EFS_CHUNK_BYTES;
+    bool in_order = (offset == 0 && file->size_bytes <= WHOLE_FILE_BYTES) ||
+                    (run_bytes >= EFS_CHUNK_BYTES && run_bytes > length);
+    if (in_order && next_chunk_at < file->size_bytes &&
+        !efs_progress_expects(&s->ahead, file, next_chunk_at)) {
+        /* The stream begins where the reader is, so that it covers the very next read. */
+        struct efs_plan *plan = guess(s, EFS_PLAN_STREAM, file, offset + length, now_us);
+        if (plan)
+            plan->run_bytes = run_bytes;
+    } else if (!in_order && offset > WHOLE_FILE_BYTES && worth_filling(s, file)) {
+        file->filled = guess(s, EFS_PLAN_FILL, file, 0, now_us) != NULL;
+    }
+}

@@ -1,0 +1,108 @@
+/* Shares memory and connections between the plans, and starts their steps. */
+#include "cache/predict/refill.h"
+
+#include "cache/predict/policy.h"
+#include "cache/predict/step.h"
+
+#define ACTIVE_WEIGHT 8 /* of a plan whose reader moves, against 1 for an idle one */
+
+static unsigned weight(const struct efs_scheduler *s, const struct efs_plan *plan)
+{
+    if (efs_plan_queued(plan) == 0 && efs_list_empty(&plan->steps))
+        return 0;
+    return s->tick_us > plan->active_us + EFS_PLAN_IDLE_US ? 1 : ACTIVE_WEIGHT;
+}
+
+/* A plan's part of the memory and of the connections. */
+struct share {
+    uint64_t bytes;
+    unsigned requests;
+};
+
+static struct share share_of(const struct efs_scheduler *s, const struct efs_plan *plan,
+                             unsigned total_weight)
+{
+    unsigned own = weight(s, plan);
+    struct share share = {
+        .bytes = s->limit_bytes * own / total_weight,
+        .requests = efs_max(s->ahead.fetcher->source->concurrency * own / total_weight, 1),
+    };
+    if (plan->kind == EFS_PLAN_STREAM)
+        share.bytes =
+            efs_min(share.bytes, efs_policy_stream_window(plan->run_bytes, plan->byte_pace));
+    if (plan->kind != EFS_PLAN_FILL)
+        share.requests = efs_policy_requests(plan->pace, s->latency_us, share.requests);
+    return share;
+}
+
+static uint64_t free_requests(const struct efs_scheduler *s, const struct efs_plan *plan,
+                              struct share share)
+{
+    const struct efs_fetcher *f = s->ahead.fetcher;
+    /* A fill's steps go on loading until they are committed, long after their requests. */
+    if (plan->kind == EFS_PLAN_FILL)
+        return efs_less(share.requests, efs_min(f->transfers, plan->loading));
+    return efs_less(share.requests, plan->loading);
+}
+
+static uint64_t free_bytes(const struct efs_scheduler *s)
+{
+    return efs_less(s->limit_bytes, s->ahead.fetcher->chunks.busy_bytes);
+}
+
+/* Returns true if the plan is well short of its share because others hold the memory. */
+static bool refill(struct efs_scheduler *s, struct efs_plan *plan, struct share share)
+{
+    if (efs_plan_queued(plan) == 0 && efs_list_empty(&plan->startable))
+        return false;
+    /* Steps start in bursts: waking the other threads for each one would double their cost. */
+    if (plan->lead_bytes > 0 && (free_requests(s, plan, share) < share.requests / 8 ||
+                                 efs_less(share.bytes, plan->lead_bytes) < share.bytes / 16))
+        return false;
+    while (free_requests(s, plan, share) > 0 &&
+           plan->loading_bytes < efs_policy_bytes_under_way(plan->loaded_bytes)) {
+        /* However small its share, a plan may have one step. */
+        uint64_t own_bytes =
+            plan->lead_bytes ? efs_less(share.bytes, plan->lead_bytes) : UINT64_MAX;
+        int rc = efs_step_start_next(plan, share.bytes, efs_min(own_bytes, free_bytes(s)));
+        if (rc < 0)
+            return rc == -ENOSPC && free_bytes(s) < own_bytes && plan->lead_bytes < share.bytes / 2;
+    }
+    return false;
+}
+
+/* Takes back the steps that are furthest ahead, until the plan is within its share. */
+static bool trim(struct efs_plan *plan, uint64_t share_bytes)
+{
+    bool trimmed = false;
+    for (struct efs_link *link = plan->steps.prev;
+         plan->lead_bytes > share_bytes && link != &plan->steps && link != plan->steps.next;
+         link = link->prev) {
+        struct efs_step *step = efs_step_of(link);
+        if (step->state == EFS_STEP_HELD || step->state == EFS_STEP_PUSHED)
+            trimmed |= efs_step_rewind(step);
+    }
+    return trimmed;
+}
+
+static bool refill_all(struct efs_scheduler *s, unsigned total_weight)
+{
+    bool starved = false;
+    efs_list_each (link, &s->ahead.plans)
+        starved |= refill(s, efs_plan_of(link), share_of(s, efs_plan_of(link), total_weight));
+    return starved;
+}
+
+void efs_refill_plans(struct efs_scheduler *s)
+{
+    unsigned total_weight = 0;
+    efs_list_each (link, &s->ahead.plans)
+        total_weight += weight(s, efs_plan_of(link));
+    if (total_weight == 0 || !refill_all(s, total_weight))
+        return;
+    bool trimmed = false;
+    efs_list_each (link, &s->ahead.plans)
+        trimmed |= trim(efs_plan_of(link), share_of(s, efs_plan_of(link), total_weight).bytes);
+    if (trimmed)
+        refill_all(s, total_weight);
+}
