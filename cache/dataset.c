@@ -25,6 +25,7 @@ struct efs_dataset {
     struct efs_scheduler scheduler;
     struct efs_calls calls;
     bool running;
+    bool reading; /* this section is the start of a read */
 
     /* The clock thread's. */
     pthread_t clock;
@@ -60,7 +61,8 @@ static void settle(struct efs_monitor *monitor)
         return;
     efs_calls_admit(&d->calls);
     efs_refill_plans(&d->scheduler);
-    efs_fetcher_dispatch(&d->fetcher);
+    efs_fetcher_dispatch(&d->fetcher, d->reading);
+    d->reading = false;
 }
 
 static void release_those_who_gave_up(struct efs_dataset *d, uint64_t now_us)
@@ -240,6 +242,7 @@ void efs_dataset_read(struct efs_dataset *d, struct efs_node *file, uint64_t off
     length = efs_min(length, size_bytes - offset);
     efs_monitor_enter(&d->monitor);
     uint64_t now_us = efs_now_us();
+    d->reading = true;
     int rc = efs_calls_read(&d->calls, file, offset, length, caller, now_us);
     if (rc == 0 && d->running &&
         !efs_progress_read(&d->scheduler.ahead, file, offset, length, now_us))
@@ -294,7 +297,7 @@ void efs_dataset_stats(struct efs_dataset *d, struct efs_dataset_stats *out)
         .samples_late = calls->late_samples,
         .failed_reads = calls->failed_reads,
         .bytes_fetched = f->source->counters.data_bytes,
-        .bytes_fetched_unread = ahead->unread_bytes,
+        .bytes_fetched_unread = ahead->unread_bytes + f->chunks.surplus_bytes,
         .bytes_from_cache = f->bytes_from_cache,
         .bytes_pushed = ahead->pushed_bytes,
         .requests = f->source->counters.requests,

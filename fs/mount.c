@@ -86,7 +86,7 @@ static void *serve(void *argument)
             if (!m->begun && !atomic_exchange(&m->begun, true))
                 sem_post(&m->first_answer);
         } else if (rc != -EINTR && rc != -EAGAIN) {
-            pthread_kill(m->main_thread, SIGHUP);
+            pthread_kill(m->main_thread, SIGTERM);
             break;
         }
     }
@@ -100,7 +100,9 @@ static sigset_t ending_signals(void)
     sigemptyset(&signals);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGHUP);
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* as by nohup */
+        sigaddset(&signals, SIGHUP);
     return signals;
 }
 

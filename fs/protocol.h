@@ -13,7 +13,8 @@
 #define EFS_FILESYSTEM_TYPE "fuse.epochfs"
 
 /* A successful reply's payload is a JSON object; fields may be added within a version. Every plan
- * request but CLOSE renews the plan's lease and answers with its state:
+ * request but CLOSE renews the plan's lease (a declared plan's only by adding
+ * entries) and answers with its state:
  *
  *   plan           its id
  *   appended       entries received; entry n is the n-th record appended, counted from 0

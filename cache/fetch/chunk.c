@@ -92,6 +92,20 @@ void efs_chunk_fit(struct efs_chunk *chunk)
     }
 }
 
+void efs_chunk_count_surplus(struct efs_chunk *chunk)
+{
+    chunk->counts_surplus = true;
+    chunk->set->surplus_bytes += chunk->length;
+}
+
+void efs_chunk_serve(struct efs_chunk *chunk, uint64_t bytes)
+{
+    bytes = efs_min(bytes, chunk->length - chunk->served_bytes);
+    chunk->served_bytes += bytes;
+    if (chunk->counts_surplus)
+        chunk->set->surplus_bytes -= bytes;
+}
+
 void efs_chunk_mark_failed(struct efs_chunk *chunk)
 {
     efs_table_remove(&chunk->set->table, &chunk->entry);

@@ -24,7 +24,7 @@ struct efs_chunk {
     struct efs_link stored; /* waiters for the end of STORING */
     enum efs_chunk_state state;
     unsigned pins, readers; /* `readers` are the pins of reads that are not yet answered */
-    bool from_origin, on_disk;
+    bool from_origin, on_disk, counts_surplus;
     uint8_t *bytes;        /* the transfer's own while LOADING, then constant */
     uint64_t length;       /* a whole chunk's while the object's size is unknown */
     uint64_t served_bytes; /* handed on so far: once all are, the page cache has the chunk */
@@ -38,6 +38,7 @@ struct efs_chunks {
     uint64_t busy_bytes; /* pinned chunks, and what is reserved */
     uint64_t idle_bytes;
     uint64_t peak_bytes;
+    uint64_t surplus_bytes; /* fetched around what reads asked for, and never handed on */
 };
 
 int efs_chunks_init(struct efs_chunks *set, uint64_t limit_bytes);
@@ -65,6 +66,10 @@ struct efs_chunk *efs_chunks_add(struct efs_chunks *set, struct efs_node *object
 
 /* Shortens a LOADING chunk to fit its object, whose size has become known. */
 void efs_chunk_fit(struct efs_chunk *chunk);
+
+/* Adds the chunk to surplus_bytes, from which efs_chunk_serve() takes it again. */
+void efs_chunk_count_surplus(struct efs_chunk *chunk);
+void efs_chunk_serve(struct efs_chunk *chunk, uint64_t bytes);
 
 void efs_chunk_mark_failed(struct efs_chunk *chunk);
 void efs_chunk_pin(struct efs_chunk *chunk);

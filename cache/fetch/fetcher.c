@@ -56,6 +56,8 @@ static void finish_chunk(struct transfer *t, struct efs_chunk *chunk, bool from_
     chunk->on_disk = !from_origin || chunk->length == 0;
     if (!from_origin)
         f->bytes_from_cache += chunk->length;
+    else if (chunk->readers > 0 && chunk->pins == chunk->readers + 1) /* no plan will count it */
+        efs_chunk_count_surplus(chunk);
     /* A slow disk holds read-ahead back through the budget. Readers do not wait for a commit, so
      * once they are over the budget their chunks must go uncached. */
     bool filling = !efs_list_empty(&chunk->stored);
@@ -262,14 +264,14 @@ static void run_transfer(struct efs_task *task)
         read_source(t);
 }
 
-void efs_fetcher_dispatch(struct efs_fetcher *f)
+void efs_fetcher_dispatch(struct efs_fetcher *f, bool on_readers_thread)
 {
     struct efs_link *link;
     while ((link = efs_list_pop(&f->forming))) {
         struct transfer *t = efs_container(link, struct transfer, task.link);
         t->version = t->object->version;
         /* A reader's own thread searches the disk: it has nothing else to do, and saves a hop. */
-        if (t->urgent || !f->store)
+        if ((t->urgent && on_readers_thread) || !f->store)
             efs_monitor_defer(f->monitor, &t->task);
         else
             efs_pool_submit(f->disk, &t->task);

@@ -39,6 +39,6 @@ struct efs_chunk *efs_fetcher_pin(struct efs_fetcher *f, struct efs_node *object
                                   bool urgent);
 
 /* Starts the transfers formed in this section. Part of the monitor's settling. */
-void efs_fetcher_dispatch(struct efs_fetcher *f);
+void efs_fetcher_dispatch(struct efs_fetcher *f, bool on_readers_thread);
 
 #endif

@@ -160,7 +160,7 @@ void efs_gather_release(struct efs_gather *g, bool served)
             continue;
         chunk->readers -= g->purpose == EFS_GATHER_READ;
         if (served)
-            chunk->served_bytes += g->slices[i].length;
+            efs_chunk_serve(chunk, g->slices[i].length);
         efs_chunk_unpin(chunk);
     }
     free(g->slices);

@@ -31,7 +31,8 @@ struct efs_plan_entry {
     uint64_t offset, end;  /* cut to the file's size */
 };
 
-/* One message to a plan, applied in the order of its fields. Each renews the plan's lease. */
+/* One message to a plan, applied in the order of its fields. Each renews the plan's lease; a
+ * declared plan's, only if it adds entries. */
 struct efs_plan_update {
     uint64_t read_before; /* the entries before this one have been read */
     const struct efs_plan_entry *entries;

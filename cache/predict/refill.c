@@ -4,13 +4,26 @@
 #include "cache/predict/policy.h"
 #include "cache/predict/step.h"
 
-#define ACTIVE_WEIGHT 8 /* of a plan whose reader moves, against 1 for an idle one */
+/* The plans with work left. The idle ones together count for an eighth of one whose reader moves.
+ */
+struct census {
+    unsigned active, idle;
+};
 
-static unsigned weight(const struct efs_scheduler *s, const struct efs_plan *plan)
+static bool is_idle(const struct efs_scheduler *s, const struct efs_plan *plan)
 {
-    if (efs_plan_queued(plan) == 0 && efs_list_empty(&plan->steps))
-        return 0;
-    return s->tick_us > plan->active_us + EFS_PLAN_IDLE_US ? 1 : ACTIVE_WEIGHT;
+    return s->tick_us > plan->active_us + EFS_PLAN_IDLE_US;
+}
+
+static struct census take_census(const struct efs_scheduler *s)
+{
+    struct census census = {0};
+    efs_list_each (link, &s->ahead.plans) {
+        const struct efs_plan *plan = efs_plan_of(link);
+        if (efs_plan_queued(plan) > 0 || !efs_list_empty(&plan->steps))
+            ++*(is_idle(s, plan) ? &census.idle : &census.active);
+    }
+    return census;
 }
 
 /* A plan's part of the memory and of the connections. */
@@ -20,12 +33,13 @@ struct share {
 };
 
 static struct share share_of(const struct efs_scheduler *s, const struct efs_plan *plan,
-                             unsigned total_weight)
+                             struct census census)
 {
-    unsigned own = weight(s, plan);
+    unsigned idle = efs_max(census.idle, 1), own = is_idle(s, plan) ? 1 : 8 * idle;
+    unsigned all = efs_max(8 * idle * census.active + census.idle, own);
     struct share share = {
-        .bytes = s->limit_bytes * own / total_weight,
-        .requests = efs_max(s->ahead.fetcher->source->concurrency * own / total_weight, 1),
+        .bytes = s->limit_bytes * own / all,
+        .requests = efs_max(s->ahead.fetcher->source->concurrency * own / all, 1),
     };
     if (plan->kind == EFS_PLAN_STREAM)
         share.bytes =
@@ -53,7 +67,7 @@ static uint64_t free_bytes(const struct efs_scheduler *s)
 /* Returns true if the plan is well short of its share because others hold the memory. */
 static bool refill(struct efs_scheduler *s, struct efs_plan *plan, struct share share)
 {
-    if (efs_plan_queued(plan) == 0 && efs_list_empty(&plan->startable))
+    if (!efs_steps_can_start(plan))
         return false;
     /* Steps start in bursts: waking the other threads for each one would double their cost. */
     if (plan->lead_bytes > 0 && (free_requests(s, plan, share) < share.requests / 8 ||
@@ -61,9 +75,10 @@ static bool refill(struct efs_scheduler *s, struct efs_plan *plan, struct share 
         return false;
     while (free_requests(s, plan, share) > 0 &&
            plan->loading_bytes < efs_policy_bytes_under_way(plan->loaded_bytes)) {
-        /* However small its share, a plan may have one step. */
-        uint64_t own_bytes =
-            plan->lead_bytes ? efs_less(share.bytes, plan->lead_bytes) : UINT64_MAX;
+        /* However small its share, a plan whose reader moves may have one step. */
+        uint64_t own_bytes = plan->lead_bytes || is_idle(s, plan)
+                                 ? efs_less(share.bytes, plan->lead_bytes)
+                                 : UINT64_MAX;
         int rc = efs_step_start_next(plan, share.bytes, efs_min(own_bytes, free_bytes(s)));
         if (rc < 0)
             return rc == -ENOSPC && free_bytes(s) < own_bytes && plan->lead_bytes < share.bytes / 2;
@@ -72,11 +87,12 @@ static bool refill(struct efs_scheduler *s, struct efs_plan *plan, struct share 
 }
 
 /* Takes back the steps that are furthest ahead, until the plan is within its share. */
-static bool trim(struct efs_plan *plan, uint64_t share_bytes)
+static bool trim(const struct efs_scheduler *s, struct efs_plan *plan, uint64_t share_bytes)
 {
+    const struct efs_link *spared = is_idle(s, plan) ? NULL : plan->steps.next;
     bool trimmed = false;
     for (struct efs_link *link = plan->steps.prev;
-         plan->lead_bytes > share_bytes && link != &plan->steps && link != plan->steps.next;
+         plan->lead_bytes > share_bytes && link != &plan->steps && link != spared;
          link = link->prev) {
         struct efs_step *step = efs_step_of(link);
         if (step->state == EFS_STEP_HELD || step->state == EFS_STEP_PUSHED)
@@ -85,24 +101,25 @@ static bool trim(struct efs_plan *plan, uint64_t share_bytes)
     return trimmed;
 }
 
-static bool refill_all(struct efs_scheduler *s, unsigned total_weight)
+static bool refill_all(struct efs_scheduler *s, struct census census)
 {
     bool starved = false;
-    efs_list_each (link, &s->ahead.plans)
-        starved |= refill(s, efs_plan_of(link), share_of(s, efs_plan_of(link), total_weight));
+    efs_list_each (link, &s->ahead.plans) {
+        struct efs_plan *plan = efs_plan_of(link);
+        starved |= refill(s, plan, share_of(s, plan, census));
+        efs_steps_ensure_marker(plan);
+    }
     return starved;
 }
 
 void efs_refill_plans(struct efs_scheduler *s)
 {
-    unsigned total_weight = 0;
-    efs_list_each (link, &s->ahead.plans)
-        total_weight += weight(s, efs_plan_of(link));
-    if (total_weight == 0 || !refill_all(s, total_weight))
+    struct census census = take_census(s);
+    if (!refill_all(s, census))
         return;
     bool trimmed = false;
     efs_list_each (link, &s->ahead.plans)
-        trimmed |= trim(efs_plan_of(link), share_of(s, efs_plan_of(link), total_weight).bytes);
+        trimmed |= trim(s, efs_plan_of(link), share_of(s, efs_plan_of(link), census).bytes);
     if (trimmed)
-        refill_all(s, total_weight);
+        refill_all(s, census);
 }

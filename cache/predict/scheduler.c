@@ -112,7 +112,9 @@ int efs_scheduler_update_plan(struct efs_scheduler *s, uint64_t id, uint32_t own
     struct efs_plan *plan = find_plan(s, id, owner);
     if (!plan)
         return efs_fail(err, -ENOENT, "the plan has ended or its lease has run out; send it again");
-    plan->renewed_us = efs_now_us();
+    /* A client that only waits for room says nothing of whether there is a reader. */
+    if (plan->kind != EFS_PLAN_DECLARED)
+        plan->renewed_us = efs_now_us();
     efs_progress_report(plan, update->read_before);
     if (update->count > 0 && plan->sealed)
         return efs_fail(err, -EINVAL, "the plan is sealed; open another for more entries");
@@ -120,6 +122,8 @@ int efs_scheduler_update_plan(struct efs_scheduler *s, uint64_t id, uint32_t own
         return efs_fail(err, -ENOSPC, "the plan is full; send more once some has been read");
     if (efs_plan_append(plan, update->entries, update->count) < 0)
         return efs_fail_memory(err);
+    if (update->count > 0)
+        plan->renewed_us = efs_now_us();
     plan->sealed |= update->seal;
     *status = describe(s, plan);
     if (update->close)

@@ -246,10 +246,20 @@ static bool repeats_earlier_step(const struct efs_step *step)
     return false;
 }
 
+static bool can_take_entry(const struct efs_plan *plan)
+{
+    return efs_plan_queued(plan) > 0 && plan->blocked < MAX_BLOCKED_STEPS;
+}
+
+bool efs_steps_can_start(const struct efs_plan *plan)
+{
+    return !efs_list_empty(&plan->startable) || can_take_entry(plan);
+}
+
 /* Turns the next queued entry into a step, unless it is empty. Returns false if it cannot. */
 static bool take_entry(struct efs_plan *plan)
 {
-    if (efs_plan_queued(plan) == 0 || plan->blocked >= MAX_BLOCKED_STEPS)
+    if (!can_take_entry(plan))
         return false;
     struct efs_plan_entry entry = *efs_plan_entry_at(plan, plan->taken);
     if (entry.file && entry.offset < efs_min(entry.end, entry.file->size_bytes)) {
@@ -286,11 +296,8 @@ static void choose_marker(struct efs_step *step, uint64_t share_bytes)
     struct efs_plan *plan = step->plan;
     plan->steps_since_marker++;
     plan->bytes_since_marker += footprint(step->loading_bytes ? step->loading_bytes : 1);
-    /* Only a marker can show that a declared plan has been read to its end. */
-    bool last = plan->kind == EFS_PLAN_DECLARED && step->number + 1 == plan->status.appended &&
-                step->in_plan.next == &plan->steps;
-    step->marker = last || efs_policy_marker_due(plan->steps_since_marker, plan->bytes_since_marker,
-                                                 share_bytes);
+    step->marker =
+        efs_policy_marker_due(plan->steps_since_marker, plan->bytes_since_marker, share_bytes);
     if (step->marker)
         plan->steps_since_marker = plan->bytes_since_marker = 0;
 }
@@ -362,4 +369,24 @@ bool efs_step_rewind(struct efs_step *step)
     step->unread_bytes = 0;
     start_next_in_line(step);
     return true;
+}
+
+void efs_steps_ensure_marker(struct efs_plan *plan)
+{
+    if (plan->kind != EFS_PLAN_DECLARED || plan->steps_since_marker == 0 ||
+        efs_steps_can_start(plan))
+        return;
+    struct efs_link *link = plan->steps.prev;
+    while (link != &plan->steps && efs_step_of(link)->state == EFS_STEP_WAITING)
+        link = link->prev;
+    struct efs_step *last = link == &plan->steps ? NULL : efs_step_of(link);
+    if (last && !last->marker && (last->with_pusher || last->state == EFS_STEP_PUSHED)) {
+        /* Too late for that, so it starts again with a marker due. */
+        if (efs_step_rewind(last))
+            plan->bytes_since_marker = INT64_MAX;
+        return;
+    }
+    if (last)
+        last->marker = true;
+    plan->steps_since_marker = plan->bytes_since_marker = 0;
 }

@@ -51,6 +51,13 @@ struct efs_step *efs_steps_next(const struct efs_step *step);
 /* The entries before this one are finished with. */
 uint64_t efs_steps_position(const struct efs_plan *plan);
 
+/* False if the plan is used up, or all that comes next waits for its reader. */
+bool efs_steps_can_start(const struct efs_plan *plan);
+
+/* If a declared plan can start no more, makes its furthest step a marker: nothing else would show
+ * that the reader has come so far. */
+void efs_steps_ensure_marker(struct efs_plan *plan);
+
 /* Starts the plan's next step if it needs no more than `room_bytes`. `share_bytes` is how far ahead
  * the plan may be. Returns 0, -ENOSPC, or -ENOENT if there is nothing to start. */
 int efs_step_start_next(struct efs_plan *plan, uint64_t share_bytes, uint64_t room_bytes);

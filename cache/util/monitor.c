@@ -25,16 +25,24 @@ void efs_monitor_enter(struct efs_monitor *m)
 
 void efs_monitor_leave(struct efs_monitor *m)
 {
-    struct efs_link mine, *link;
-    efs_list_init(&mine);
+    /* A task may have a section of its own. What that defers joins the same queue, or a chain of
+     * them would grow the stack and keep the earlier tasks waiting. */
+    static _Thread_local struct efs_link queue;
+    bool outermost = !efs_linked(&queue);
+    if (outermost)
+        efs_list_init(&queue);
     m->settle(m);
+    struct efs_link *link;
     while ((link = efs_list_pop(&m->deferred)))
-        efs_list_append(&mine, link);
+        efs_list_append(&queue, link);
     pthread_mutex_unlock(&m->lock);
-    while ((link = efs_list_pop(&mine))) {
+    if (!outermost)
+        return;
+    while ((link = efs_list_pop(&queue))) {
         struct efs_task *task = efs_container(link, struct efs_task, link);
         task->run(task);
     }
+    efs_list_remove(&queue);
 }
 
 void efs_monitor_defer(struct efs_monitor *m, struct efs_task *task)

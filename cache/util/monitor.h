@@ -19,7 +19,8 @@ void efs_monitor_init(struct efs_monitor *m, void (*settle)(struct efs_monitor *
 void efs_monitor_destroy(struct efs_monitor *m);
 void efs_monitor_enter(struct efs_monitor *m);
 
-/* Settles, unlocks, and runs this section's deferred tasks in order. */
+/* Settles, unlocks, and runs this section's deferred tasks in order. Inside such a task, they run
+ * once it has returned. */
 void efs_monitor_leave(struct efs_monitor *m);
 void efs_monitor_defer(struct efs_monitor *m, struct efs_task *task);
 

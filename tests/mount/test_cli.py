@@ -126,6 +126,24 @@ def test_a_password_in_the_source_is_shown_nowhere(origin, point, nginx, cli, ho
     assert "hunter2" not in said
 
 
+def test_run_hides_every_password_from_ps(origin, tmp_path, nginx, cli):
+    url = nginx(origin).url.replace("//", "//me:hunter2@")
+    script = "for pid in $PPID $(cat /proc/$PPID/task/*/children); do cat /proc/$pid/cmdline; done"
+    mounts = ["--mount", origin, "one", "--mount", url, "two"]
+    shown = cli("run", *mounts, "--", "sh", "-c", script, cwd=tmp_path, check=True).stdout
+    assert shown.count("//**********@") == 3
+    assert "hunter2" not in shown
+
+
+def test_a_mount_under_nohup_outlives_a_hangup(origin, point, epochfs, cli):
+    with subprocess.Popen(["nohup", epochfs, "mount", "-f", origin, point]) as daemon:
+        wait_until(lambda: fuse_mounts(point), "the mount")
+        daemon.send_signal(signal.SIGHUP)
+        assert daemon_of(cli, point) == daemon.pid
+        cli("unmount", point, check=True)
+    assert daemon.returncode == 0
+
+
 def test_a_missing_source_leaves_nothing_behind(tmp_path, point, cli):
     assert_refused(cli("mount", tmp_path / "absent", point), 1, "absent")
     assert not point.exists()

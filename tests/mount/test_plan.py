@@ -131,6 +131,32 @@ def test_an_abandoned_plan_gives_way_to_a_new_one(origin, mount, cli):
     assert stats["bytes_fetched_unread"] > MIB
 
 
+@pytest.mark.parametrize("ending", [[], ["missing"], ["empty"]])
+def test_a_plan_of_a_few_files_many_times_sees_its_reader(ending, origin, mount, cli):
+    files = make_files(origin, 30, 1000)
+    (origin / "empty").touch()
+    mounted = mount(origin)
+    order = list(files) * 3
+    declare(cli, mounted, order + ending)
+    read_in_step(mounted, files, order, every=30)
+    stats = mounted.stats()
+    assert (stats["samples_ready"], stats["bytes_fetched_unread"], stats["plans"]) == (90, 0, 0)
+
+
+def test_idle_streams_give_way_to_a_plan(origin, mount, cli):
+    files = make_files(origin, 200, 40_000)
+    for number in range(24):
+        with open(origin / str(number), "wb") as file:
+            file.truncate(20 * MIB)
+    mounted = mount(origin, "--memory", "8M", "--cache-size", "0")
+    for number in range(24):
+        with open(mounted / str(number), "rb") as file:
+            file.read(MIB)
+    wait_for(mounted, "uptime_seconds", mounted.stats()["uptime_seconds"] + 2.3)
+    declare(cli, mounted, files)
+    assert settle(mounted)["bytes_pushed"] > 2 * MIB
+
+
 def test_a_long_plan_goes_on_from_the_background(origin, mount, cli):
     files = make_files(origin, 6000, 10)
     mounted = mount(origin, *SMALL)

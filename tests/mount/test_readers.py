@@ -185,7 +185,9 @@ def test_a_look_at_a_large_file_fetches_little(origin, mount):
         for offset in (0, 9 * MIB, 20 * MIB):
             file.seek(offset)
             file.read(100)
-    assert settle(mounted)["bytes_fetched"] <= 768 * KIB
+    stats = settle(mounted)
+    assert stats["bytes_fetched"] == 768 * KIB
+    assert 384 * KIB <= stats["bytes_fetched_unread"] < 768 * KIB
 
 
 def test_many_open_files_stay_within_the_memory(origin, nginx, mount):

@@ -45,7 +45,6 @@ static int start_mount(const struct efs_mount_options *options, struct efs_mount
     tune_process(config.dataset.memory_bytes);
     if (rc == 0)
         rc = efs_mount_open(&config, mount, err);
-    efs_options_hide_secrets(options);
     return rc;
 }
 
@@ -132,7 +131,6 @@ int efs_daemon_start(const struct efs_mount_options *options, const struct efs_m
                         : await_outcome(channel[0], *child, err);
         close(channel[0]);
     }
-    efs_options_hide_secrets(options);
     if (rc < 0)
         efs_mountpoint_undo(point);
     return rc;

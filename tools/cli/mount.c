@@ -1,23 +1,29 @@
 /* epochfs mount */
 #include "tools/cli/daemon.h"
 
-static int run(int argc, char **argv)
+static int mount(struct efs_mount_options *options)
 {
-    struct efs_mount_options options;
-    int status = efs_options_parse(&efs_command_mount, argc, argv, &options);
-    if (status != EFS_GO_ON)
-        return status;
     struct efs_mountpoint point;
     struct efs_error err;
     pid_t child;
-    int rc = efs_mountpoint_prepare(&point, &options.config, &err);
+    int rc = efs_mountpoint_prepare(&point, &options->config, &err);
     if (rc == 0)
-        rc = options.foreground ? efs_daemon_serve_here(&options, &point, &err)
-                                : efs_daemon_start(&options, &point, false, &child, &err);
+        rc = options->foreground ? efs_daemon_serve_here(options, &point, &err)
+                                 : efs_daemon_start(options, &point, false, &child, &err);
     if (rc == 0)
         return 0;
     efs_cli_failure(&err);
     return rc == -EINVAL ? EFS_EXIT_USAGE : EFS_EXIT_FAILURE;
+}
+
+static int run(int argc, char **argv)
+{
+    struct efs_mount_options options;
+    int status = efs_options_parse(&efs_command_mount, argc, argv, &options);
+    if (status == EFS_GO_ON)
+        status = mount(&options);
+    efs_options_free(&options);
+    return status;
 }
 
 const struct efs_command efs_command_mount = {

@@ -1,6 +1,7 @@
 /* The operands and options of a mount. */
 #include "tools/cli/options.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -103,6 +104,21 @@ static int take(void *context, int option, const char *value)
     return efs_cli_misuse(parse->command, "--%s takes %s, not \"%s\"", entry->name, wanted, value);
 }
 
+/* Returns a copy of an argument, and overwrites the login and query of a URL in it. */
+static char *take_secret(const char *argument)
+{
+    char *copy = strdup(argument), *host = strstr(argument, "://");
+    if (!host)
+        return copy;
+    host += strlen("://");
+    char *at = memrchr(host, '@', strcspn(host, "/")), *query = strchr(host, '?');
+    if (at)
+        memset(host, '*', (size_t)(at - host));
+    if (query)
+        memset(query + 1, '*', strlen(query + 1));
+    return copy;
+}
+
 int efs_options_parse(const struct efs_command *command, int argc, char **argv,
                       struct efs_mount_options *out)
 {
@@ -122,26 +138,20 @@ int efs_options_parse(const struct efs_command *command, int argc, char **argv,
         return status;
     if (!*argv[0] || !*argv[1])
         return efs_cli_misuse(command, "the %s is empty", *argv[0] ? "mount point" : "source");
-    out->config.dataset.location = argv[0];
+    struct efs_dataset_config *dataset = &out->config.dataset;
+    const char *endpoint = dataset->endpoint;
+    dataset->location = out->location = take_secret(argv[0]);
+    dataset->endpoint = out->endpoint = endpoint ? take_secret(endpoint) : NULL;
     out->config.mountpoint = argv[1];
+    if (!out->location || (endpoint && !out->endpoint)) {
+        efs_cli_say("out of memory");
+        return EFS_EXIT_FAILURE;
+    }
     return EFS_GO_ON;
 }
 
-static void hide_in_url(const char *argument)
+void efs_options_free(struct efs_mount_options *options)
 {
-    char *host = argument ? strstr(argument, "://") : NULL;
-    if (!host)
-        return;
-    host += strlen("://");
-    char *at = memrchr(host, '@', strcspn(host, "/")), *query = strchr(host, '?');
-    if (at)
-        memset(host, '*', (size_t)(at - host));
-    if (query)
-        memset(query + 1, '*', strlen(query + 1));
-}
-
-void efs_options_hide_secrets(const struct efs_mount_options *options)
-{
-    hide_in_url(options->config.dataset.location);
-    hide_in_url(options->config.dataset.endpoint);
+    free(options->location);
+    free(options->endpoint);
 }

@@ -9,13 +9,15 @@
 struct efs_mount_options {
     struct efs_mount_config config;
     bool foreground;
+    char *location, *endpoint; /* copies, which `config` points to */
 };
 
-/* Reads "SOURCE MOUNTPOINT [OPTIONS]" from argv[1] on. Returns EFS_GO_ON or an exit status. */
+/* Reads "SOURCE MOUNTPOINT [OPTIONS]" from argv[1] on, and overwrites what may be secret in them,
+ * where `ps` would show it. Returns EFS_GO_ON or an exit status. */
 int efs_options_parse(const struct efs_command *command, int argc, char **argv,
                       struct efs_mount_options *out);
 
-/* Overwrites what may be secret in the source and endpoint, where `ps` would show it. */
-void efs_options_hide_secrets(const struct efs_mount_options *options);
+/* Whatever parsing returned. */
+void efs_options_free(struct efs_mount_options *options);
 
 #endif
