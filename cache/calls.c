@@ -54,6 +54,11 @@ static void finish(struct call *call, int result)
     efs_list_remove(&call->waiter.link);
     if (call->reader_waits && --calls->stalled_readers == 0)
         calls->stall_us += efs_now_us() - calls->stall_began_us;
+    const struct efs_gather *g = &call->gather;
+    if (g->file && g->offset == 0) {
+        calls->awaited_samples--;
+        calls->late_samples += result < 0 || g->origin_bytes > 0;
+    }
     if (result < 0)
         release(call, false);
     call->result = result;
@@ -86,9 +91,7 @@ static void on_learned(struct efs_waiter *w, const struct efs_error *failure)
 
 static void on_gathered(struct efs_gather *g, const struct efs_error *failure)
 {
-    struct call *call = efs_container(g, struct call, gather);
-    call->calls->late_samples += g->offset == 0 && (failure || g->origin_bytes > 0);
-    conclude(call, failure);
+    conclude(efs_container(g, struct call, gather), failure);
 }
 
 static struct call *begin(struct efs_calls *calls, const struct efs_caller *caller,
@@ -155,6 +158,7 @@ int efs_calls_read(struct efs_calls *calls, struct efs_node *file, uint64_t offs
                                        .length = length,
                                        .purpose = EFS_GATHER_READ,
                                        .ready = on_gathered};
+    calls->awaited_samples += offset == 0;
     if (calls->stopping)
         finish(call, -EIO);
     else if (!try_to_admit(call, efs_list_empty(&calls->unadmitted)))

@@ -15,6 +15,7 @@ struct efs_calls {
 
     unsigned stalled_readers;
     uint64_t stall_began_us, stall_us; /* time during which any reader has waited */
+    uint64_t awaited_samples;          /* neither ready nor late yet */
     uint64_t late_samples, failed_reads;
 };
 

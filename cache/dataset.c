@@ -262,6 +262,8 @@ void efs_dataset_opened(struct efs_dataset *d, struct efs_node *file)
 int efs_dataset_open_plan(struct efs_dataset *d, enum efs_plan_kind kind, uint32_t owner,
                           struct efs_plan_status *status, struct efs_error *err)
 {
+    if (kind == EFS_PLAN_FILL && d->fetcher.store)
+        efs_store_recheck(d->fetcher.store);
     efs_monitor_enter(&d->monitor);
     int rc = efs_scheduler_open_plan(&d->scheduler, kind, owner, status, err);
     efs_monitor_leave(&d->monitor);
@@ -293,7 +295,7 @@ void efs_dataset_stats(struct efs_dataset *d, struct efs_dataset_stats *out)
         .source = f->source->name,
         .cache_dir = usage.directory,
         .stall_us = efs_calls_stall_us(calls, efs_now_us()),
-        .samples_ready = efs_less(ahead->samples, calls->late_samples),
+        .samples_ready = efs_less(ahead->samples, calls->late_samples + calls->awaited_samples),
         .samples_late = calls->late_samples,
         .failed_reads = calls->failed_reads,
         .bytes_fetched = f->source->counters.data_bytes,

@@ -205,7 +205,11 @@ static void on_gathered(struct efs_gather *g, const struct efs_error *failure)
     if (failure) {
         plan->status.failed++;
         ahead->fetcher->last_error = *failure;
-        efs_log("reading ahead: %s", failure->text);
+        bool guessed = plan->status.id == 0;
+        if (!guessed || plan->status.failed == 1)
+            efs_log("reading ahead: %s", failure->text);
+        for (struct efs_link *link; guessed && (link = efs_list_pop(&plan->startable));)
+            efs_step_retire(efs_container(link, struct efs_step, in_startable), false);
         efs_step_retire(step, false);
         return;
     }

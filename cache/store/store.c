@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "cache/store/writer.h"
@@ -119,6 +120,15 @@ bool efs_store_knows(struct efs_store *s, const struct efs_object_id *object)
     enum efs_lookup result = e ? efs_environment_knows(e, object) : EFS_LOOKUP_ABSENT;
     efs_environment_release(e);
     return conclude(s, object, result);
+}
+
+void efs_store_recheck(struct efs_store *s)
+{
+    struct efs_environment *e = efs_writer_environment(s->writer);
+    struct stat status;
+    if (e && fstat(e->fd, &status) == 0 && status.st_nlink == 0)
+        e->damaged = true;
+    efs_environment_release(e);
 }
 
 struct efs_store_usage efs_store_usage(struct efs_store *s)

@@ -48,6 +48,9 @@ bool efs_store_get(struct efs_store *s, const struct efs_chunk_key *key, void *i
 /* Whether a chunk of any version of the object is held. May wait for the disk. */
 bool efs_store_knows(struct efs_store *s, const struct efs_object_id *object);
 
+/* Notices now, rather than within a second, if the cache has been deleted. */
+void efs_store_recheck(struct efs_store *s);
+
 /* The caller keeps this, and the bytes, unchanged until `done`. */
 struct efs_store_write {
     struct efs_chunk_key key;

@@ -303,6 +303,14 @@ def test_run_sums_up_only_its_own_time(origin, mount, cli):
     assert f"{mounted}: fetched 1000 B" in result.stderr
 
 
+def test_run_is_not_held_up_by_a_hung_mount(origin, tmp_path, mount, cli):
+    other = mount(origin)
+    with frozen(other):
+        assert f"{other} does not answer" in cli("run", "--", "true", check=True).stderr
+        own = cli("run", "--mount", origin, "own", "--", "ls", "own", cwd=tmp_path, check=True)
+    assert str(other) not in own.stderr
+
+
 def test_run_undoes_its_mounts_if_one_fails(origin, tmp_path, cli):
     words = ["--mount", origin, "one", "--mount", "absent", "two", "--", "touch", "ran"]
     assert_refused(cli("run", *words, cwd=tmp_path), 125, "absent")

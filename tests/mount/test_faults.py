@@ -198,6 +198,21 @@ def test_a_bad_page_is_not_a_listing(mount, origin, words):
     assert words in mounted.log()
 
 
+@pytest.mark.parametrize("page", [b"<ul></ul>", b'<html><a href="../">../</a></html>'])
+def test_a_page_of_links_alone_may_be_empty(mount, origin, page):
+    server = origin()
+    server.script = when("GET", "d/", lambda exchange: exchange.reply(200, page))
+    assert os.listdir(mount(server.url) / "d") == []
+
+
+def test_a_server_without_versions_is_warned_of_once(mount, origin):
+    server = origin()
+    server.script = lambda e: e.key in FILES and e.reply(200, FILES[e.key])
+    mounted = mount(server.url)
+    assert read_tree(mounted) == FILES
+    assert mounted.log().count("neither ETag nor Last-Modified") == 1
+
+
 def test_large_pages_take_turns(mount, origin):
     files = {f"{i}/f": b"1" for i in range(4)}
     padding = (b"<!--" + b"x" * 10000 + b"-->\n") * 800

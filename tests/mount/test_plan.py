@@ -4,6 +4,7 @@ import os
 import pty
 import random
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -294,6 +295,17 @@ def test_warm_fails_if_the_cache_cannot_hold_it(size, cause, origin, mount, cli)
     assert cause in result.stderr
     assert "--cache-size" in result.stderr
     assert mounted.stats()["plans"] == 0
+
+
+def test_warm_refills_a_cache_that_was_just_deleted(origin, tmp_path, mount, cli):
+    make_files(origin, 8, 1000)
+    mounted = mount(origin, "--cache-dir", tmp_path / "cache")
+    cli("warm", mounted, check=True)
+    shutil.rmtree(tmp_path / "cache")
+    cli("warm", mounted, check=True)
+    again = mount(origin, "--cache-dir", tmp_path / "cache")
+    cli("warm", again, check=True)
+    assert again.stats()["data_requests"] == 0
 
 
 def test_warm_names_a_file_that_it_could_not_fetch(origin, nginx, mount, cli):

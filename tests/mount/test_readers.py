@@ -279,7 +279,8 @@ def test_a_signal_stops_a_waiting_reader(wait, number, slow_mount):
         errors = reader.communicate(timeout=30)[1]
         assert reader.returncode == -number
         assert (b"KeyboardInterrupt" in errors) == (number == signal.SIGINT)
-        assert mounted.stats()["failed_reads"] == 0
+        stats = mounted.stats()
+        assert (stats["failed_reads"], stats["samples_ready"]) == (0, 0)
         mounted.unmount()
 
 

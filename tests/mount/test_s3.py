@@ -69,6 +69,18 @@ def test_profile_files(mount, minio, home):
     assert minio.secret_key not in shown
 
 
+def test_quoted_values_are_read_and_bare_crs_are_named(mount, cli, minio, home, tmp_path):
+    keys = [
+        f'aws_access_key_id = "{minio.access_key}"',
+        f"aws_secret_access_key='{minio.secret_key}'",
+    ]
+    source, env = f"s3://{minio.bucket(ODD)}", {"AWS_ENDPOINT_URL": minio.endpoint}
+    save_profile(home, "credentials", "\n".join(["[default]", *keys]))
+    assert read_tree(mount(source, env=env)) == ODD
+    save_profile(home, "credentials", "\r".join(["[default]", *keys]))
+    assert "line 1: its lines end in a bare CR" in refusal(cli, tmp_path, source, env=env)
+
+
 def test_tls_with_aws_ca_bundle(cli, mount, minio, nginx, tmp_path):
     proxy = f"location / {{ proxy_pass {minio.endpoint}; proxy_set_header Host $http_host; }}"
     front = nginx(tmp_path, tls=True, config=proxy)

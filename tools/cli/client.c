@@ -3,9 +3,14 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <poll.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/vfs.h>
+#include <sys/wait.h>
 #include <unistd.h>
+
+#include "tools/cli/cli.h"
 
 static int explain(const char *directory, int error, struct efs_error *err)
 {
@@ -60,6 +65,35 @@ int efs_client_ask(const char *directory, enum efs_control_op op, json_t **reply
 {
     struct efs_control_message message = {.op = op};
     return efs_client_send(directory, &message, reply, err);
+}
+
+/* Asks from a child, because a hung daemon may hold whoever asks until its connection is aborted.
+ */
+int efs_client_ask_within(const char *directory, enum efs_control_op op, int timeout_ms,
+                          json_t **reply)
+{
+    int channel[2];
+    if (pipe2(channel, O_CLOEXEC) < 0)
+        return -errno;
+    pid_t child = fork();
+    if (child == 0) {
+        efs_cli_go_silent();
+        json_t *answer = NULL;
+        int rc = efs_client_ask(directory, op, &answer, NULL);
+        _exit(rc < 0 ? -rc : json_dumpfd(answer, channel[1], JSON_COMPACT) < 0 ? EIO : 0);
+    }
+    int rc = child < 0 ? -errno : -ETIMEDOUT, status = 0;
+    close(channel[1]);
+    struct pollfd ended = {.fd = channel[0]}; /* the reply fits the pipe, so wait for the hang-up */
+    if (child > 0 && poll(&ended, 1, timeout_ms) <= 0) {
+        kill(child, SIGKILL);
+    } else if (child > 0) {
+        waitpid(child, &status, 0);
+        *reply = json_loadfd(channel[0], 0, NULL);
+        rc = *reply ? 0 : WIFEXITED(status) && WEXITSTATUS(status) ? -WEXITSTATUS(status) : -EIO;
+    }
+    close(channel[0]);
+    return rc;
 }
 
 uint64_t efs_reply_count(const json_t *reply, const char *name)

@@ -16,6 +16,10 @@ int efs_client_send(const char *directory, const struct efs_control_message *mes
 int efs_client_ask(const char *directory, enum efs_control_op op, json_t **reply,
                    struct efs_error *err);
 
+/* The same, for a mount that may be hung: -ETIMEDOUT if it has not answered in time. */
+int efs_client_ask_within(const char *directory, enum efs_control_op op, int timeout_ms,
+                          json_t **reply);
+
 /* A field of a reply; 0 or NULL if it is missing or null. */
 uint64_t efs_reply_count(const json_t *reply, const char *name);
 double efs_reply_number(const json_t *reply, const char *name);

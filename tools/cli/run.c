@@ -173,12 +173,16 @@ static int run(int argc, char **argv)
         efs_cli_failure(&err);
         status = EXIT_OWN_FAILURE;
     } else {
-        json_t *before = efs_summary_snapshot();
+        json_t *summary = json_object();
+        for (size_t i = 0; i < job.count; i++)
+            efs_summary_add(summary, job.mounts[i].point.directory);
+        if (job.count == 0)
+            efs_summary_add_all(summary);
         status = supervise(job.command);
         signal(SIGPIPE, SIG_IGN);
         if (status != EXIT_CANNOT_RUN && status != EXIT_NOT_FOUND)
-            efs_summary_print(before);
-        json_decref(before);
+            efs_summary_print(summary);
+        json_decref(summary);
     }
     end_mounts(&job);
     return status;

@@ -8,18 +8,32 @@
 #include "tools/cli/client.h"
 #include "tools/cli/mounts.h"
 
-static void add_mount(void *snapshot, const char *directory, bool is_epochfs)
+#define ANSWER_MS 2000
+
+static json_t *stats_of(const char *directory)
 {
-    json_t *stats;
-    if (is_epochfs && efs_client_ask(directory, EFS_CONTROL_STATS, &stats, NULL) == 0)
-        json_object_set_new_nocheck(snapshot, directory, stats);
+    json_t *stats = NULL;
+    int rc = efs_client_ask_within(directory, EFS_CONTROL_STATS, ANSWER_MS, &stats);
+    if (rc == -ETIMEDOUT)
+        efs_cli_say("%s does not answer; resume its daemon, or run `epochfs unmount` on it",
+                    directory);
+    return stats;
 }
 
-json_t *efs_summary_snapshot(void)
+void efs_summary_add(json_t *summary, const char *directory)
 {
-    json_t *snapshot = json_object();
-    efs_mounts_each(add_mount, snapshot);
-    return snapshot;
+    json_object_set_new_nocheck(summary, directory, stats_of(directory));
+}
+
+static void add_if_ours(void *summary, const char *directory, bool is_epochfs)
+{
+    if (is_epochfs)
+        efs_summary_add(summary, directory);
+}
+
+void efs_summary_add_all(json_t *summary)
+{
+    efs_mounts_each(add_if_ours, summary);
 }
 
 struct change {
@@ -55,21 +69,21 @@ static bool print_mount(const char *directory, struct change c)
     return true;
 }
 
-void efs_summary_print(const json_t *before)
+void efs_summary_print(json_t *summary)
 {
-    json_t *after = efs_summary_snapshot(), *stats;
     const char *directory;
+    json_t *before;
     bool printed = false;
-    json_object_foreach (after, directory, stats) {
-        struct change change = {json_object_get(before, directory), stats};
-        if (efs_reply_count(change.before, "pid") != efs_reply_count(stats, "pid"))
-            change.before = NULL; /* the command mounted it */
-        printed |= print_mount(directory, change);
+    json_object_foreach (summary, directory, before) {
+        json_t *after = stats_of(directory);
+        bool same_mount = efs_reply_count(before, "pid") == efs_reply_count(after, "pid");
+        printed |=
+            after && print_mount(directory, (struct change){same_mount ? before : NULL, after});
+        json_decref(after);
     }
-    if (json_object_size(after) == 0)
-        efs_cli_say("no dataset is mounted, so nothing was fetched ahead; use `epochfs mount` "
-                    "first, or --mount");
+    if (json_object_size(summary) == 0)
+        efs_cli_say("no dataset was mounted when the command began; use `epochfs mount` first, or "
+                    "--mount");
     else if (!printed)
         efs_cli_say("no read reached a mount: the page cache had it all, or none was read");
-    json_decref(after);
 }

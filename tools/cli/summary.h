@@ -1,13 +1,15 @@
-/* What the mounts did while a command ran. */
+/* What some mounts did while a command ran. */
 #ifndef EFS_CLI_SUMMARY_H
 #define EFS_CLI_SUMMARY_H
 
 #include <jansson.h>
 
-/* The statistics of every epochfs mount that answers, by mount point. The caller frees them. */
-json_t *efs_summary_snapshot(void);
+/* A summary is a JSON object: the statistics at the start, by mount point. These add one mount, or
+ * every epochfs mount, leaving out those that do not answer. */
+void efs_summary_add(json_t *summary, const char *directory);
+void efs_summary_add_all(json_t *summary);
 
-/* Prints on stderr what has been added since the snapshot, for each mount that was used. */
-void efs_summary_print(const json_t *before);
+/* Prints on stderr what has happened since, for each mount that was used. */
+void efs_summary_print(json_t *summary);
 
 #endif

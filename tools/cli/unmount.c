@@ -1,10 +1,8 @@
 /* epochfs unmount */
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cache/util/clock.h"
@@ -22,39 +20,15 @@ enum {
     DAEMON_UNKNOWN = 0, /* not ours to ask */
 };
 
-static pid_t ask_for_pid(const char *directory)
+static pid_t find_daemon(const char *directory)
 {
     json_t *reply;
-    int rc = efs_client_ask(directory, EFS_CONTROL_HELLO, &reply, NULL);
+    int rc = efs_client_ask_within(directory, EFS_CONTROL_HELLO, ANSWER_MS, &reply);
     if (rc < 0)
-        return rc == -ENOTCONN ? DAEMON_GONE : DAEMON_UNKNOWN;
+        return rc == -ENOTCONN || rc == -ETIMEDOUT ? DAEMON_GONE : DAEMON_UNKNOWN;
     pid_t pid = (pid_t)efs_reply_count(reply, "pid");
     json_decref(reply);
     return pid;
-}
-
-/* Asks from a child, because a hung daemon holds whoever asks until its connection is aborted. */
-static pid_t find_daemon(const char *directory)
-{
-    int channel[2];
-    if (pipe(channel) < 0)
-        return DAEMON_UNKNOWN;
-    pid_t daemon = DAEMON_UNKNOWN, child = fork();
-    if (child == 0) {
-        efs_cli_go_silent();
-        daemon = ask_for_pid(directory);
-        _exit(write(channel[1], &daemon, sizeof daemon) < 0);
-    }
-    close(channel[1]);
-    struct pollfd answer = {.fd = channel[0], .events = POLLIN};
-    if (child > 0 && poll(&answer, 1, ANSWER_MS) == 0) {
-        kill(child, SIGKILL);
-        daemon = DAEMON_GONE;
-    } else if (child > 0 && read(channel[0], &daemon, sizeof daemon) >= 0) {
-        waitpid(child, NULL, 0);
-    }
-    close(channel[0]);
-    return daemon;
 }
 
 /* A descriptor that becomes readable when the daemon ends, or -1. */

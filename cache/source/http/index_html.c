@@ -17,6 +17,7 @@ struct scan {
     struct efs_buffer name;
     bool says_index; /* a title, a heading or Apache's sorting links do */
     bool has_prose;  /* anything but links that spell their targets */
+    bool has_list;   /* a place for links, even if it is empty */
     size_t children;
 };
 
@@ -95,7 +96,8 @@ static int visit(struct scan *scan, const GumboNode *node, struct efs_error *err
     if (tag == GUMBO_TAG_TITLE || tag == GUMBO_TAG_H1 || tag == GUMBO_TAG_H2)
         scan->says_index |= starts_with(first_text(node), "Index of /") ||
                             starts_with(first_text(node), "Directory listing ");
-    scan->has_prose |= tag == GUMBO_TAG_FORM;
+    scan->has_prose |= tag == GUMBO_TAG_FORM || tag == GUMBO_TAG_SCRIPT;
+    scan->has_list |= tag == GUMBO_TAG_UL || tag == GUMBO_TAG_PRE || tag == GUMBO_TAG_A;
     return tag == GUMBO_TAG_A ? visit_link(scan, node, err) : 0;
 }
 
@@ -130,7 +132,7 @@ static int refuse(struct efs_error *err)
     return efs_fail(err, -EIO,
                     "the server sent a page that is not a directory index, such as an index.html "
                     "or a login page; check the URL and its login, or turn on the server's "
-                    "listings");
+                    "listings (a page of your own needs a title that begins \"Index of /\")");
 }
 
 int efs_index_parse_html(const struct efs_index *index, struct efs_listing *listing,
@@ -153,7 +155,7 @@ int efs_index_parse_html(const struct efs_index *index, struct efs_listing *list
     if (rc < 0)
         return rc;
     /* Some servers write nothing but the links. */
-    if (!scan.says_index && (scan.has_prose || !scan.children))
+    if (!scan.says_index && (scan.has_prose || !scan.has_list))
         return refuse(err);
     if (!index->is_partial && !efs_index_has_end(index->text, index->length, false) &&
         strcasestr(index->text, "<html") && !strcasestr(index->text, "</html>"))

@@ -10,6 +10,7 @@
 
 #include "cache/source/remote/stat.h"
 #include "cache/util/clock.h"
+#include "cache/util/log.h"
 
 #define STREAM_IDLE_US (30 * EFS_SECOND)
 /* Reads arrive a little out of order, so a stream waits this long before it skips bytes... */
@@ -202,6 +203,13 @@ static enum efs_step on_head(struct efs_call *call, const struct efs_answer *ans
     t->position = first;
     t->is_flowing = true;
     t->has_validator = efs_reply_has_validator(reply);
+    if (!t->has_validator && !t->remote->has_warned) {
+        t->remote->has_warned = true;
+        efs_log("%s sends neither ETag nor Last-Modified, so its files are not kept for the next "
+                "mount, and one that is rewritten at the same size meanwhile could be read half "
+                "old and half new; have the server send either",
+                t->remote->source.name);
+    }
     efs_list_each_safe (link, &t->jobs)
         introduce(t, job_at(link));
     if (!efs_list_empty(&t->jobs))

@@ -41,7 +41,7 @@ struct efs_remote {
     char *only_file;       /* if the location is one object: its name; `locate` then gets "" */
     uint64_t salt;         /* for the versions of objects that have no validator */
 
-    bool refuses_head; /* this and `streams`: network thread only */
+    bool refuses_head, has_warned; /* these and `streams`: network thread only */
     struct efs_link streams[EFS_STREAM_BUCKETS];
 
     _Atomic size_t job_count;

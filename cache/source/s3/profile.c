@@ -78,6 +78,8 @@ static char *read_line(char *line, int capacity, void *context)
         r->problem = "it is too long; check that this is the right file";
     else if (length == 0 || (line[length - 1] != '\n' && !feof(r->file)))
         r->problem = "it is not text; check that this is the right file";
+    else if (strcspn(line, "\r") + strspn(line + strcspn(line, "\r"), BLANKS) < length)
+        r->problem = "its lines end in a bare CR; save the file with LF or CRLF";
     r->indent = strspn(text, " \t");
     if (text[r->indent] == '[') {
         r->is_wanted = is_wanted_section(r, text + r->indent + 1);
@@ -101,11 +103,15 @@ static int take_value(void *context, const char *section, const char *name, cons
         r->block_indent = *value ? SIZE_MAX : r->indent;
         r->is_s3_block = strcasecmp(name, "s3") == 0;
     }
+    /* No key, region or URL holds quotes, so any around it were copied from a shell command. */
+    size_t length = strlen(value);
+    bool quoted = length > 2 && strchr("\"'", value[0]) && value[length - 1] == value[0];
     for (size_t key = 0; key < EFS_PROFILE_KEY_COUNT; key++) {
         if (strcasecmp(name, key_names[key]) != 0)
             continue;
         free(r->profile->values[key]);
-        r->profile->values[key] = *value ? strdup(value) : NULL;
+        r->profile->values[key] =
+            *value ? strndup(value + quoted, quoted ? length - 2 : length) : NULL;
         if (*value && !r->profile->values[key])
             r->problem = "out of memory; lower --memory";
     }
