@@ -36,6 +36,7 @@ static void on_stored(struct efs_store_write *w, bool stored)
     efs_monitor_enter(f->monitor);
     chunk->state = EFS_CHUNK_READY;
     chunk->on_disk = stored;
+    f->storing_bytes -= chunk->length;
     efs_wake_all(&chunk->stored, NULL);
     efs_chunk_unpin(chunk);
     efs_monitor_leave(f->monitor);
@@ -69,6 +70,7 @@ static void finish_chunk(struct transfer *t, struct efs_chunk *chunk, bool from_
                                                 .done = on_stored};
         if (efs_store_put(f->store, &chunk->write)) {
             chunk->state = EFS_CHUNK_STORING;
+            f->storing_bytes += chunk->length;
             efs_chunk_pin(chunk);
         }
     }

@@ -22,6 +22,7 @@ struct efs_fetcher {
     bool stopping;
 
     unsigned transfers;          /* formed and not yet ended */
+    uint64_t storing_bytes;      /* waiting for a commit */
     uint64_t bytes_from_cache;   /* read from the disk cache so far */
     struct efs_error last_error; /* the last failure that anyone was told of */
 };

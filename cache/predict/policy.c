@@ -8,7 +8,7 @@
 #define LEAST_PACE 1000.0
 #define LEAST_REQUESTS 32
 #define LEAST_ENTRIES_AHEAD 512
-#define STEPS_PER_MARKER 256
+#define STEPS_PER_MARKER 512
 /* Until files are fetched, the measure comes from listings, which can be far slower. */
 #define FIRST_LATENCY_LIMIT_US (64 * EFS_MS)
 
@@ -66,6 +66,6 @@ bool efs_policy_marker_due(uint64_t steps, uint64_t bytes, uint64_t share_bytes)
 uint64_t efs_policy_stream_window(uint64_t run_bytes, double bytes_per_second)
 {
     /* Beyond what the rate calls for, more only makes the origin and the heap work harder. */
-    uint64_t most = efs_clamp((uint64_t)(bytes_per_second / 8), 96 * EFS_MIB, 256 * EFS_MIB);
+    uint64_t most = efs_clamp((uint64_t)(bytes_per_second / 8), 64 * EFS_MIB, 256 * EFS_MIB);
     return efs_clamp(3 * run_bytes, EFS_MIB, most);
 }

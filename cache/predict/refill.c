@@ -4,6 +4,8 @@
 #include "cache/predict/policy.h"
 #include "cache/predict/step.h"
 
+#define MAX_BACKLOG_BYTES (32 * EFS_MIB)
+
 /* The plans with work left. The idle ones together count for an eighth of one whose reader moves.
  */
 struct census {
@@ -68,6 +70,10 @@ static uint64_t free_bytes(const struct efs_scheduler *s)
 static bool refill(struct efs_scheduler *s, struct efs_plan *plan, struct share share)
 {
     if (!efs_steps_can_start(plan))
+        return false;
+    /* Outrunning the disk cache gains a stream little, and every page of the backlog is a new one.
+     */
+    if (plan->kind == EFS_PLAN_STREAM && s->ahead.fetcher->storing_bytes > MAX_BACKLOG_BYTES)
         return false;
     /* Steps start in bursts: waking the other threads for each one would double their cost. */
     if (plan->lead_bytes > 0 && (free_requests(s, plan, share) < share.requests / 8 ||

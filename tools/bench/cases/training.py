@@ -31,8 +31,8 @@ def run_script(trial: Trial, root: Path, *options: object, follow: bool) -> dict
     return trial.json_of([*launcher, *script, *options])
 
 
-def run_epoch(trial: Trial, root: Path, *, follow: bool) -> dict[str, Any]:
-    return run_script(trial, root, "--seconds", LIMIT_SECONDS, follow=follow)
+def run_epoch(trial: Trial, root: Path, *options: object, follow: bool) -> dict[str, Any]:
+    return run_script(trial, root, "--seconds", LIMIT_SECONDS, *options, follow=follow)
 
 
 def epoch_figures(epoch: dict[str, Any]) -> Figures:
@@ -70,6 +70,18 @@ def local(trial: Trial) -> Figures:
 def http(trial: Trial) -> Figures:
     files = trial.jpegs()
     return first_epoch(trial, files, trial.http(files.root))
+
+
+def busy_local(trial: Trial) -> Figures:
+    files = trial.jpegs()
+    trial.settle()
+    return epoch_figures(run_epoch(trial, files.root, "--resize", follow=False))
+
+
+def busy(trial: Trial) -> Figures:
+    files = trial.jpegs()
+    mounted = trial.mount(trial.http(files.root).url)
+    return epoch_figures(run_epoch(trial, mounted.path, "--resize", follow=True))
 
 
 @contextmanager
@@ -255,6 +267,15 @@ CASES = [
             Row("rclone mount, full cache, samples/s", "s3-rclone.speed", "{:.0f}"),
             Row(f"  samples read (stopped at {LIMIT_SECONDS} s)", "s3-rclone.samples", "{:.0f}"),
             Row("epochfs over rclone mount", "s3.speed", "{:.1f}x", at_least(8), "s3-rclone.speed"),
+        ],
+    ),
+    Case(
+        "busy",
+        "First epoch, HTTP at 17 ms, with workers that also resize each image",
+        {"busy-local": busy_local, "busy": busy},
+        [
+            Row("local disk, samples/s", "busy-local.speed", "{:.0f}"),
+            Row("epochfs over local disk", "busy.speed", "{:.3f}x", over="busy-local.speed"),
         ],
     ),
     Case(

@@ -23,9 +23,9 @@ STEP_SECONDS = 0.064
 CROP = 64
 
 
-def make_loader(root: str) -> DataLoader[Any]:
+def make_loader(root: str, resize: bool) -> DataLoader[Any]:
     steps = [
-        transforms.RandomResizedCrop(CROP),
+        transforms.RandomResizedCrop(CROP) if resize else transforms.RandomCrop(CROP),
         transforms.RandomHorizontalFlip(),
         transforms.ToTensor(),
     ]
@@ -33,9 +33,9 @@ def make_loader(root: str) -> DataLoader[Any]:
     return DataLoader(images, batch_size=BATCH, shuffle=True, num_workers=WORKERS)
 
 
-def simulate(root: str, limit_seconds: float) -> dict[str, object]:
+def simulate(root: str, limit_seconds: float, resize: bool) -> dict[str, object]:
     started = ended = time.monotonic()
-    loader = make_loader(root)
+    loader = make_loader(root, resize)
     scan_seconds = time.monotonic() - started
     samples = 0
     arrivals = []
@@ -55,7 +55,7 @@ def simulate(root: str, limit_seconds: float) -> dict[str, object]:
 
 
 def learn(root: str) -> dict[str, object]:
-    loader = make_loader(root)
+    loader = make_loader(root, resize=True)
     classes = len(loader.dataset.classes)
     model = nn.Sequential(nn.AvgPool2d(4), nn.Flatten(), nn.Dropout(0.1), nn.LazyLinear(classes))
     model(torch.zeros(1, 3, CROP, CROP))
@@ -76,11 +76,13 @@ def main() -> None:
     parser.add_argument("root")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop early")
+    parser.add_argument("--resize", action="store_true", help="costs the workers more")
     parser.add_argument("--learn", action="store_true")
     arguments = parser.parse_args()
     torch.manual_seed(arguments.seed)
     root = arguments.root
-    print(json.dumps(learn(root) if arguments.learn else simulate(root, arguments.seconds)))
+    result = learn(root) if arguments.learn else simulate(root, arguments.seconds, arguments.resize)
+    print(json.dumps(result))
 
 
 if __name__ == "__main__":
