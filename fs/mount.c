@@ -26,7 +26,6 @@
 
 struct efs_mount {
     struct efs_fs fs;
-    pthread_t main_thread;
     atomic_bool begun, closing;
     sem_t first_answer; /* to INIT, which the kernel sends before all else */
     bool mounted;
@@ -86,7 +85,7 @@ static void *serve(void *argument)
             if (!m->begun && !atomic_exchange(&m->begun, true))
                 sem_post(&m->first_answer);
         } else if (rc != -EINTR && rc != -EAGAIN) {
-            pthread_kill(m->main_thread, SIGTERM);
+            kill(getpid(), SIGTERM); /* ends efs_mount_wait() */
             break;
         }
     }
@@ -249,7 +248,6 @@ int efs_mount_open(const struct efs_mount_config *config, struct efs_mount **out
     struct efs_mount *m = calloc(1, sizeof *m);
     if (!m)
         return efs_fail_memory(err);
-    m->main_thread = pthread_self();
     sem_init(&m->first_answer, 0, 0);
     m->fs = (struct efs_fs){.uid = geteuid(),
                             .gid = getegid(),
@@ -277,8 +275,7 @@ void efs_mount_close(struct efs_mount *m)
 {
     if (!m)
         return;
-    /* Requests are taken until the last push is over, and the session lasts until the last answer.
-     */
+    /* Requests are taken until the last push, and the session lasts until the last answer. */
     if (m->fs.dataset)
         efs_dataset_stop(m->fs.dataset);
     stop_threads(m);
