@@ -8,7 +8,7 @@
 /* A file up to this size is expected to be read whole once its beginning is. */
 #define WHOLE_FILE_BYTES EFS_MIB
 
-/* A plan of the scheduler's own, for the rest of one file. Such plans have the id 0. */
+/* A plan of the scheduler's own, for the rest of one file. */
 static struct efs_plan *guess(struct efs_scheduler *s, enum efs_plan_kind kind,
                               struct efs_node *file, uint64_t offset, uint64_t now_us)
 {
@@ -16,7 +16,7 @@ static struct efs_plan *guess(struct efs_scheduler *s, enum efs_plan_kind kind,
     unsigned count = 0;
     efs_list_each_safe (link, &s->ahead.plans) {
         struct efs_plan *plan = efs_plan_of(link);
-        if (plan->status.id != 0)
+        if (!efs_plan_is_guess(plan))
             continue;
         if (efs_plan_finished(plan)) {
             efs_plan_free(plan);
@@ -32,7 +32,7 @@ static struct efs_plan *guess(struct efs_scheduler *s, enum efs_plan_kind kind,
             return NULL;
         efs_steps_end_plan(idlest);
     }
-    struct efs_plan *plan = efs_plan_new(&s->ahead, kind, 0, now_us);
+    struct efs_plan *plan = efs_plan_new(&s->ahead, kind, EFS_PLAN_GUESS_ID, now_us);
     if (!plan)
         return NULL;
     plan->sealed = true;

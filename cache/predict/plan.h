@@ -76,6 +76,14 @@ void efs_plan_free(struct efs_plan *plan);
 /* Returns 0 or -ENOMEM. */
 int efs_plan_append(struct efs_plan *plan, const struct efs_plan_entry *entries, size_t count);
 
+/* The id of the plans that the scheduler makes itself. No client can name them. */
+#define EFS_PLAN_GUESS_ID 0
+
+static inline bool efs_plan_is_guess(const struct efs_plan *plan)
+{
+    return plan->status.id == EFS_PLAN_GUESS_ID;
+}
+
 static inline uint64_t efs_plan_queued(const struct efs_plan *plan)
 {
     return plan->status.appended - plan->taken;

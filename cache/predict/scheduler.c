@@ -51,7 +51,7 @@ unsigned efs_scheduler_plan_count(const struct efs_scheduler *s)
 {
     unsigned count = 0;
     efs_list_each (link, &s->ahead.plans)
-        count += efs_plan_of(link)->status.id != 0 && !efs_plan_finished(efs_plan_of(link));
+        count += !efs_plan_is_guess(efs_plan_of(link)) && !efs_plan_finished(efs_plan_of(link));
     return count;
 }
 
@@ -99,7 +99,8 @@ static struct efs_plan *find_plan(const struct efs_scheduler *s, uint64_t id, ui
 {
     efs_list_each (link, &s->ahead.plans) {
         struct efs_plan *plan = efs_plan_of(link);
-        if (id != 0 && plan->status.id == id && (owner == plan->owner || owner == EFS_ANY_OWNER))
+        if (!efs_plan_is_guess(plan) && plan->status.id == id &&
+            (owner == plan->owner || owner == EFS_ANY_OWNER))
             return plan;
     }
     return NULL;
@@ -159,7 +160,7 @@ void efs_scheduler_tick(struct efs_scheduler *s, uint64_t now_us, bool saturated
 
         /* A client's fill goes on only while the client asks how it is going, and stays for the
          * client to see how it ended. */
-        bool watched = plan->kind == EFS_PLAN_FILL && plan->status.id != 0;
+        bool watched = plan->kind == EFS_PLAN_FILL && !efs_plan_is_guess(plan);
         uint64_t alive_us = watched ? plan->renewed_us : efs_max(plan->renewed_us, plan->active_us);
         if (now_us > alive_us + lease_us[plan->kind] || (efs_plan_finished(plan) && !watched))
             efs_steps_end_plan(plan);

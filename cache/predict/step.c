@@ -205,7 +205,7 @@ static void on_gathered(struct efs_gather *g, const struct efs_error *failure)
     if (failure) {
         plan->status.failed++;
         ahead->fetcher->last_error = *failure;
-        bool guessed = plan->status.id == 0;
+        bool guessed = efs_plan_is_guess(plan);
         if (!guessed || plan->status.failed == 1)
             efs_log("reading ahead: %s", failure->text);
         for (struct efs_link *link; guessed && (link = efs_list_pop(&plan->startable));)
