@@ -11,8 +11,6 @@ enum {
     LOST_BEFORE_A_RESTART = 3,
 };
 
-/* A read this soon after a push may have set out before it. */
-#define PUSH_RACE_US (20 * EFS_MS)
 /* A read this far into a waiting step's range still counts as the next in order. */
 #define WAITING_REACH_BYTES EFS_MIB
 
@@ -110,7 +108,8 @@ static void note_lost_push(struct efs_step *lost)
 static void read_within_step(struct efs_step *step, uint64_t offset, uint64_t length,
                              uint64_t now_us)
 {
-    if (!step->seen && step->state == EFS_STEP_PUSHED && now_us > step->pushed_us + PUSH_RACE_US)
+    if (!step->seen && step->state == EFS_STEP_PUSHED &&
+        now_us > step->pushed_us + EFS_PUSH_RACE_US)
         note_lost_push(step);
     if (step->plan->kind == EFS_PLAN_STREAM)
         retire_all_before(step);

@@ -385,9 +385,13 @@ void efs_steps_ensure_marker(struct efs_plan *plan)
         link = link->prev;
     struct efs_step *last = link == &plan->steps ? NULL : efs_step_of(link);
     if (last && !last->marker && (last->with_pusher || last->state == EFS_STEP_PUSHED)) {
-        /* Too late for that, so it starts again with a marker due. */
-        if (efs_step_rewind(last))
+        /* Too late for that, so it starts again with a marker due. Not at once: a reader that is
+         * still taking these pages for an earlier step would ask again, and seem to be here. */
+        uint64_t unread_bytes = last->unread_bytes;
+        if (efs_now_us() > last->pushed_us + EFS_PUSH_RACE_US && efs_step_rewind(last)) {
+            plan->ahead->unread_bytes -= unread_bytes; /* they are still expected to be read */
             plan->bytes_since_marker = INT64_MAX;
+        }
         return;
     }
     if (last)

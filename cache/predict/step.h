@@ -11,6 +11,9 @@
 #include "cache/fetch/gather.h"
 #include "cache/predict/plan.h"
 
+/* A read this soon after a push may have set out before it. */
+#define EFS_PUSH_RACE_US (20 * EFS_MS)
+
 enum efs_step_state {
     EFS_STEP_WAITING,
     EFS_STEP_LOADING,
