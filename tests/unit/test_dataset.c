@@ -183,12 +183,15 @@ static void act_together(uint64_t cache_bytes)
     pthread_t threads[6];
     uint64_t seeds[EFS_COUNT(threads)];
     open_world(cache_bytes);
-    for (size_t i = 0; i < EFS_COUNT(threads); i++) {
-        seeds[i] = i * 1000;
-        assert_int_equal(pthread_create(&threads[i], NULL, act_at_random, &seeds[i]), 0);
+    /* With so little memory most steps are markers, and a round may happen to push none. */
+    for (size_t round = 0; round < 20 && world.pushes == 0; round++) {
+        for (size_t i = 0; i < EFS_COUNT(threads); i++) {
+            seeds[i] = i * 1000 + round;
+            assert_int_equal(pthread_create(&threads[i], NULL, act_at_random, &seeds[i]), 0);
+        }
+        for (size_t i = 0; i < EFS_COUNT(threads); i++)
+            pthread_join(threads[i], NULL);
     }
-    for (size_t i = 0; i < EFS_COUNT(threads); i++)
-        pthread_join(threads[i], NULL);
     assert_true(world.pushes > 0);
     assert_in_range(stats().peak_memory_bytes, EFS_MIB, EFS_MIN_MEMORY_BYTES);
 
