@@ -46,6 +46,7 @@ struct efs_plan {
     unsigned loading;
     uint64_t lead_bytes, loading_bytes, loaded_bytes;
     uint64_t steps_since_marker, bytes_since_marker;
+    bool has_late_markers; /* a step may have `evict_at_us` */
 
     /* What is known of the reader. */
     uint64_t entries_read, entries_read_at_tick;

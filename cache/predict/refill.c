@@ -113,7 +113,6 @@ static bool refill_all(struct efs_scheduler *s, struct census census)
     efs_list_each (link, &s->ahead.plans) {
         struct efs_plan *plan = efs_plan_of(link);
         starved |= refill(s, plan, share_of(s, plan, census));
-        efs_steps_ensure_marker(plan);
     }
     return starved;
 }

@@ -157,6 +157,7 @@ void efs_scheduler_tick(struct efs_scheduler *s, uint64_t now_us, bool saturated
         plan->stirred = false;
         if (expiring)
             efs_progress_expire(plan);
+        efs_steps_evict_markers(plan, now_us);
 
         /* A client's fill goes on only while the client asks how it is going, and stays for the
          * client to see how it ended. */

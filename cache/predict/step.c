@@ -9,6 +9,9 @@
 
 #define PAGE_BYTES 4096
 #define MAX_BLOCKED_STEPS 1024
+/* A reader that is still copying these pages for the earlier step would ask for them again, and
+ * seem to have come a whole round further. */
+#define REPEAT_EVICTION_US (200 * EFS_MS)
 
 static uint64_t round_up(uint64_t value, uint64_t unit)
 {
@@ -72,6 +75,25 @@ static void set_state(struct efs_step *step, enum efs_step_state state)
     }
 }
 
+/* Fetching for the later of two such steps gains nothing, and a marker would undo the other's push
+ * or be undone by it. */
+static bool repeats_earlier_step(const struct efs_step *step)
+{
+    for (const struct efs_step *other = efs_steps_for(step->ahead, step->file); other;
+         other = efs_steps_next(other)) {
+        if (other->plan == step->plan && other->number < step->number &&
+            other->offset < step->end && step->offset < other->end)
+            return true;
+    }
+    return false;
+}
+
+static void set_blocked(struct efs_step *step, bool blocked)
+{
+    step->plan->blocked += blocked - step->blocked;
+    step->blocked = blocked;
+}
+
 static void start_next_in_line(struct efs_step *step)
 {
     efs_list_append(step->plan->startable.next, &step->in_startable);
@@ -92,7 +114,10 @@ static struct efs_step *new_step(struct efs_plan *plan, struct efs_link *place, 
                               .end = round_up(efs_min(range.end, INT64_MAX), EFS_CHUNK_BYTES)};
     efs_table_add(&plan->ahead->steps, &step->by_file, range.file, 0);
     efs_list_append(place, &step->in_plan);
-    start_next_in_line(step);
+    step->repeat = repeats_earlier_step(step);
+    set_blocked(step, step->repeat);
+    if (!step->blocked)
+        start_next_in_line(step);
     return step;
 }
 
@@ -120,12 +145,6 @@ void efs_step_mark_seen(struct efs_step *step)
     step->seen = step->plan->stirred = true;
 }
 
-static void set_blocked(struct efs_step *step, bool blocked)
-{
-    step->plan->blocked += blocked - step->blocked;
-    step->blocked = blocked;
-}
-
 void efs_step_retire(struct efs_step *step, bool read)
 {
     struct efs_plan *plan = step->plan;
@@ -141,7 +160,7 @@ void efs_step_retire(struct efs_step *step, bool read)
 
     for (struct efs_step *other = efs_steps_for(step->ahead, step->file); other && plan->blocked;
          other = efs_steps_next(other)) {
-        if (other->plan == plan && other->blocked) {
+        if (other->plan == plan && other->blocked && !repeats_earlier_step(other)) {
             set_blocked(other, false);
             start_next_in_line(other);
         }
@@ -197,6 +216,14 @@ static void push(struct efs_task *task)
     efs_monitor_leave(ahead->fetcher->monitor);
 }
 
+static void hand_to_pusher(struct efs_step *step)
+{
+    step->evict_at_us = 0;
+    step->with_pusher = true;
+    step->push_task.run = push;
+    efs_pool_submit(step->ahead->pusher, &step->push_task);
+}
+
 static void on_gathered(struct efs_gather *g, const struct efs_error *failure)
 {
     struct efs_step *step = efs_container(g, struct efs_step, gather);
@@ -229,25 +256,15 @@ static void on_gathered(struct efs_gather *g, const struct efs_error *failure)
         step->unread_bytes = g->origin_bytes;
         ahead->unread_bytes += g->origin_bytes;
         /* A stream's reader is on its heels, and its reads are what moves the stream on. */
-        if (ahead->pusher && plan->kind != EFS_PLAN_STREAM) {
-            step->with_pusher = true;
-            step->push_task.run = push;
-            efs_pool_submit(ahead->pusher, &step->push_task);
+        if (!ahead->pusher || plan->kind == EFS_PLAN_STREAM)
+            return;
+        if (step->marker && step->repeat) {
+            step->evict_at_us = efs_now_us() + REPEAT_EVICTION_US;
+            plan->has_late_markers = true;
+        } else {
+            hand_to_pusher(step);
         }
     }
-}
-
-/* Fetching for the later of two such steps gains nothing, and a marker would undo the other's push
- * or be undone by it. */
-static bool repeats_earlier_step(const struct efs_step *step)
-{
-    for (const struct efs_step *other = efs_steps_for(step->ahead, step->file); other;
-         other = efs_steps_next(other)) {
-        if (other->plan == step->plan && other->number < step->number &&
-            other->offset < step->end && step->offset < other->end)
-            return true;
-    }
-    return false;
 }
 
 static bool can_take_entry(const struct efs_plan *plan)
@@ -282,17 +299,26 @@ static struct efs_step *next_startable(struct efs_plan *plan)
     do {
         for (struct efs_link *link; (link = efs_list_pop(&plan->startable));) {
             struct efs_step *step = efs_container(link, struct efs_step, in_startable);
-            if (step->offset >= efs_min(step->end, step->file->size_bytes)) {
-                efs_step_retire(step, false);
-            } else if (repeats_earlier_step(step)) {
-                step->repeat = true;
-                set_blocked(step, true);
-            } else {
+            if (step->offset < efs_min(step->end, step->file->size_bytes))
                 return step;
-            }
+            efs_step_retire(step, false);
         }
     } while (take_entry(plan));
     return NULL;
+}
+
+/* Whether nothing after the step can start before its reader has moved. */
+static bool is_furthest(struct efs_step *step)
+{
+    struct efs_plan *plan = step->plan;
+    const struct efs_link *last = &step->in_plan;
+    do {
+        for (; last->next != &plan->steps; last = last->next) {
+            if (!efs_step_of(last->next)->blocked)
+                return false;
+        }
+    } while (take_entry(plan));
+    return true;
 }
 
 static void choose_marker(struct efs_step *step, uint64_t share_bytes)
@@ -300,8 +326,10 @@ static void choose_marker(struct efs_step *step, uint64_t share_bytes)
     struct efs_plan *plan = step->plan;
     plan->steps_since_marker++;
     plan->bytes_since_marker += footprint(step->loading_bytes ? step->loading_bytes : 1);
+    /* Nothing else would show that the reader of a declared plan has come to its last step. */
     step->marker =
-        efs_policy_marker_due(plan->steps_since_marker, plan->bytes_since_marker, share_bytes);
+        efs_policy_marker_due(plan->steps_since_marker, plan->bytes_since_marker, share_bytes) ||
+        (plan->kind == EFS_PLAN_DECLARED && is_furthest(step));
     if (step->marker)
         plan->steps_since_marker = plan->bytes_since_marker = 0;
 }
@@ -370,31 +398,23 @@ bool efs_step_rewind(struct efs_step *step)
     }
     efs_gather_release(&step->gather, false);
     set_state(step, EFS_STEP_WAITING);
-    step->unread_bytes = 0;
+    step->unread_bytes = step->evict_at_us = 0;
     start_next_in_line(step);
     return true;
 }
 
-void efs_steps_ensure_marker(struct efs_plan *plan)
+void efs_steps_evict_markers(struct efs_plan *plan, uint64_t now_us)
 {
-    if (plan->kind != EFS_PLAN_DECLARED || plan->steps_since_marker == 0 ||
-        efs_steps_can_start(plan))
+    if (!plan->has_late_markers)
         return;
-    struct efs_link *link = plan->steps.prev;
-    while (link != &plan->steps && efs_step_of(link)->state == EFS_STEP_WAITING)
-        link = link->prev;
-    struct efs_step *last = link == &plan->steps ? NULL : efs_step_of(link);
-    if (last && !last->marker && (last->with_pusher || last->state == EFS_STEP_PUSHED)) {
-        /* Too late for that, so it starts again with a marker due. Not at once: a reader that is
-         * still taking these pages for an earlier step would ask again, and seem to be here. */
-        uint64_t unread_bytes = last->unread_bytes;
-        if (efs_now_us() > last->pushed_us + EFS_PUSH_RACE_US && efs_step_rewind(last)) {
-            plan->ahead->unread_bytes -= unread_bytes; /* they are still expected to be read */
-            plan->bytes_since_marker = INT64_MAX;
-        }
-        return;
+    plan->has_late_markers = false;
+    efs_list_each (link, &plan->steps) {
+        struct efs_step *step = efs_step_of(link);
+        if (!step->evict_at_us || step->state != EFS_STEP_HELD)
+            continue;
+        if (now_us >= step->evict_at_us)
+            hand_to_pusher(step);
+        else
+            plan->has_late_markers = true;
     }
-    if (last)
-        last->marker = true;
-    plan->steps_since_marker = plan->bytes_since_marker = 0;
 }

@@ -38,6 +38,7 @@ struct efs_step {
     bool with_pusher;
     uint64_t lead_bytes, loading_bytes, unread_bytes; /* its part of the sums of those names */
     uint64_t pushed_us;
+    uint64_t evict_at_us; /* of a marker that has to wait for that, or 0 */
     struct efs_gather gather;
     struct efs_task push_task;
 };
@@ -57,9 +58,8 @@ uint64_t efs_steps_position(const struct efs_plan *plan);
 /* False if the plan is used up, or all that comes next waits for its reader. */
 bool efs_steps_can_start(const struct efs_plan *plan);
 
-/* If a declared plan can start no more, makes its furthest step a marker: nothing else would show
- * that the reader has come so far. */
-void efs_steps_ensure_marker(struct efs_plan *plan);
+/* Takes the markers whose time has come out of the page cache. Call it now and then. */
+void efs_steps_evict_markers(struct efs_plan *plan, uint64_t now_us);
 
 /* Starts the plan's next step if it needs no more than `room_bytes`. `share_bytes` is how far ahead
  * the plan may be. Returns 0, -ENOSPC, or -ENOENT if there is nothing to start. */
