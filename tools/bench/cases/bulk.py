@@ -61,10 +61,10 @@ def cat_speed(path: Path, original: Path) -> float:
     return original.stat().st_size / MIB / (time.monotonic() - started)
 
 
-def cat(trial: Trial) -> Figures:
+def cat(trial: Trial, *options: str) -> Figures:
     original = data.large_file(trial.store, trial.scaled(LARGE_MIB))
     bucket = trial.bucket(original.parent)
-    mounted = trial.mount(f"s3://{bucket.name}", env=bucket.epochfs_env)
+    mounted = trial.mount(f"s3://{bucket.name}", *options, env=bucket.epochfs_env)
     figures = {
         "speed": cat_speed(mounted / original.name, original),
         "cpu_seconds": mounted.daemon.cpu_seconds(),
@@ -74,6 +74,10 @@ def cat(trial: Trial) -> Figures:
     check_delivered(bucket, original.stat().st_size)
     output_of(["cmp", original, mounted / original.name])
     return figures
+
+
+def cat_uncached(trial: Trial) -> Figures:
+    return cat(trial, "--cache-size", "0")
 
 
 def cat_rclone(trial: Trial) -> Figures:
@@ -109,7 +113,7 @@ CASES = [
     Case(
         "cat",
         "cat of a cold 1 GiB file from MinIO at 17 ms",
-        {"cat": cat, "cat-rclone": cat_rclone},
+        {"cat": cat, "cat-rclone": cat_rclone, "cat-uncached": cat_uncached},
         [
             Row("epochfs", "cat.speed", "{:.0f} MiB/s"),
             Row("  daemon CPU", "cat.cpu_seconds", "{:.2f} s"),
@@ -117,6 +121,7 @@ CASES = [
             Row("  daemon RssAnon at the end", "cat.anonymous_mib", "{:.0f} MiB"),
             Row("rclone mount, best settings", "cat-rclone.speed", "{:.0f} MiB/s"),
             Row("epochfs over rclone", "cat.speed", "{:.2f}x", at_least(1), "cat-rclone.speed"),
+            Row("  with --cache-size 0", "cat-uncached.speed", "{:.2f}x", over="cat-rclone.speed"),
         ],
     ),
 ]
