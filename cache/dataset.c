@@ -25,7 +25,8 @@ struct efs_dataset {
     struct efs_scheduler scheduler;
     struct efs_calls calls;
     bool running;
-    bool reading; /* this section is the start of a read */
+    bool reading;  /* this section is the start of a read */
+    bool updating; /* this section is a message to a plan, whose sender waits */
 
     /* The clock thread's. */
     pthread_t clock;
@@ -60,9 +61,10 @@ static void settle(struct efs_monitor *monitor)
     if (!d->running)
         return;
     efs_calls_admit(&d->calls);
-    efs_refill_plans(&d->scheduler);
+    if (!d->updating)
+        efs_refill_plans(&d->scheduler);
     efs_fetcher_dispatch(&d->fetcher, d->reading);
-    d->reading = false;
+    d->reading = d->updating = false;
 }
 
 static void release_those_who_gave_up(struct efs_dataset *d, uint64_t now_us)
@@ -252,6 +254,13 @@ void efs_dataset_read(struct efs_dataset *d, struct efs_node *file, uint64_t off
         caller->answer(caller->context, rc, NULL, 0);
 }
 
+void efs_dataset_prepare(struct efs_dataset *d)
+{
+    struct efs_source *source = d->fetcher.source;
+    if (source->ops->prepare && (d->scheduler.mode & EFS_PREFETCH_PLAN))
+        source->ops->prepare(source);
+}
+
 void efs_dataset_opened(struct efs_dataset *d, struct efs_node *file)
 {
     efs_monitor_enter(&d->monitor);
@@ -275,10 +284,17 @@ int efs_dataset_update_plan(struct efs_dataset *d, uint64_t id, uint32_t owner, 
                             struct efs_error *err)
 {
     efs_monitor_enter(&d->monitor);
+    d->updating = true;
     int rc = efs_scheduler_update_plan(&d->scheduler, id, privileged ? EFS_ANY_OWNER : owner,
                                        update, status, err);
     efs_monitor_leave(&d->monitor);
     return rc;
+}
+
+void efs_dataset_advance(struct efs_dataset *d)
+{
+    efs_monitor_enter(&d->monitor);
+    efs_monitor_leave(&d->monitor);
 }
 
 void efs_dataset_stats(struct efs_dataset *d, struct efs_dataset_stats *out)

@@ -64,6 +64,9 @@ void efs_dataset_learn(struct efs_dataset *d, struct efs_node *node, enum efs_in
 void efs_dataset_read(struct efs_dataset *d, struct efs_node *file, uint64_t offset,
                       uint64_t length, const struct efs_caller *caller);
 
+/* A hint that a training job is starting. */
+void efs_dataset_prepare(struct efs_dataset *d);
+
 /* A hint that a reader has opened the file, for when its reads may not arrive here. */
 void efs_dataset_opened(struct efs_dataset *d, struct efs_node *file);
 
@@ -74,6 +77,10 @@ int efs_dataset_open_plan(struct efs_dataset *d, enum efs_plan_kind kind, uint32
 int efs_dataset_update_plan(struct efs_dataset *d, uint64_t id, uint32_t owner, bool privileged,
                             const struct efs_plan_update *update, struct efs_plan_status *status,
                             struct efs_error *err);
+
+/* Starts what an update has made possible, which otherwise waits for the next event. It is apart so
+ * that the sender, who may be the training loop, can be answered first. */
+void efs_dataset_advance(struct efs_dataset *d);
 
 /* docs/commands.md explains these. The strings last as long as the dataset. */
 struct efs_dataset_stats {

@@ -76,9 +76,11 @@ static void update_plan(struct control *c)
         .close = m->op == EFS_CONTROL_PLAN_CLOSE,
     };
     struct efs_plan_status status;
-    int rc = efs_dataset_update_plan(c->fs->dataset, m->plan, uid, uid == c->fs->uid, &update,
-                                     &status, &c->error);
+    struct efs_dataset *dataset = c->fs->dataset;
+    int rc = efs_dataset_update_plan(dataset, m->plan, uid, uid == c->fs->uid, &update, &status,
+                                     &c->error);
     reply_with_plan(c, rc, &status);
+    efs_dataset_advance(dataset);
 }
 
 /* Turns the records into entries. If that needs directories listed, it asks for all of them at once
@@ -149,6 +151,10 @@ static void dispatch(struct control *c)
         reply(c, efs_report_hello(c->fs));
         break;
     case EFS_CONTROL_STATS:
+        reply(c, efs_report_stats(c->fs));
+        break;
+    case EFS_CONTROL_PREPARE:
+        efs_dataset_prepare(c->fs->dataset);
         reply(c, efs_report_stats(c->fs));
         break;
     case EFS_CONTROL_PLAN_OPEN:

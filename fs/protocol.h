@@ -36,6 +36,7 @@ enum efs_control_op {
     EFS_CONTROL_PLAN_APPEND = 4,
     EFS_CONTROL_PLAN_SEAL = 5,  /* no more records come: the plan ends by itself once read */
     EFS_CONTROL_PLAN_CLOSE = 6, /* ends it now; `number` as for APPEND */
+    EFS_CONTROL_PREPARE = 7,    /* a job is starting, so open connections; answers as STATS */
 };
 
 enum efs_control_plan_kind {

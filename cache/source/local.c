@@ -346,7 +346,7 @@ static struct efs_request *take_failure(struct local *l, uint64_t *wake_us)
     struct efs_request *r = l->unqueued;
     if (r) {
         memcpy(&l->unqueued, r->error.text, sizeof(void *));
-        efs_error_set(&r->error, -EIO, "out of memory; lower --memory");
+        efs_error_set(&r->error, -EIO, EFS_NO_MEMORY_TEXT);
         return r;
     }
     r = take_overdue(l, now_us, wake_us);

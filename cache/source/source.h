@@ -60,6 +60,8 @@ struct efs_source_ops {
     /* Any thread, also under the caller's locks: never waits and never fails by itself. Faults are
      * retried until the timeout passes without progress on this request. */
     void (*submit)(struct efs_source *s, struct efs_request *r);
+    /* May be NULL. Any thread; never waits. A burst of requests is likely soon. */
+    void (*prepare)(struct efs_source *s);
     /* Ends every request promptly, those that `done` submits meanwhile too, and frees `s`. */
     void (*close)(struct efs_source *s);
 };

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "cache/store/record.h"
+#include "cache/util/files.h"
 #include "cache/util/log.h"
 
 #define REMEDY "choose another with --cache-dir, or do without with --cache-size 0"
@@ -102,28 +103,13 @@ int efs_location_choose(const char *wanted, char **out, struct efs_error *err)
     return 0;
 }
 
-/* Returns 0 or an errno. Directories that exist keep their modes. */
-static int make_directories(char *path)
-{
-    for (char *end = path; *end;) {
-        end = strchrnul(end + 1, '/');
-        char separator = *end;
-        *end = '\0';
-        int error = access(path, F_OK) == 0 || mkdir(path, 0700) == 0 ? 0 : errno;
-        *end = separator;
-        if (error != 0 && error != EEXIST)
-            return error;
-    }
-    return 0;
-}
-
 int efs_location_open(const char *directory, bool create, struct efs_error *err)
 {
     char path[PATH_MAX];
     if (snprintf(path, sizeof path, "%s/epochfs-v%d-u%u", directory, EFS_STORE_FORMAT, geteuid()) >=
         (int)sizeof path)
         return refuse(directory, ENAMETOOLONG, err);
-    int error = create ? make_directories(path) : 0;
+    int error = create ? -efs_make_directories(path) : 0;
     if (error != 0)
         return refuse(directory, error, err);
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);

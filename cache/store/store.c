@@ -46,6 +46,7 @@ static void hasten(struct efs_store *s, uint64_t due_us)
 static void *write_batches(void *store)
 {
     struct efs_store *s = store;
+    efs_thread_be_patient();
     pthread_mutex_lock(&s->lock);
     while (!s->closing || !efs_list_empty(&s->queue)) {
         uint64_t now_us = efs_now_us();

@@ -24,6 +24,7 @@ void efs_error_set(struct efs_error *err, int code, const char *format, ...) EFS
         efs_fail_code;                                                                             \
     })
 
-#define efs_fail_memory(err) efs_fail((err), -ENOMEM, "out of memory; lower --memory")
+#define EFS_NO_MEMORY_TEXT "out of memory; lower --memory"
+#define efs_fail_memory(err) efs_fail((err), -ENOMEM, EFS_NO_MEMORY_TEXT)
 
 #endif

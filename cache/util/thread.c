@@ -33,9 +33,15 @@ int efs_thread_start(pthread_t *thread, const char *name, void *(*body)(void *),
     return 0;
 }
 
+void efs_thread_be_patient(void)
+{
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
+}
+
 static void *work(void *argument)
 {
     struct efs_pool *pool = argument;
+    efs_thread_be_patient();
     pthread_mutex_lock(&pool->lock);
     for (;;) {
         struct efs_link *link = efs_list_pop(&pool->queue);

@@ -11,6 +11,10 @@
 int efs_thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *argument,
                      struct efs_error *err);
 
+/* From now on the calling thread keeps its share of the processors, but takes none from a running
+ * thread just because it has woken. That thread may be the training loop. Pools do this. */
+void efs_thread_be_patient(void);
+
 /* Embedded in whatever needs the work done. `run` may free it or submit it again. */
 struct efs_task {
     struct efs_link link;

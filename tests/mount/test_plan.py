@@ -329,3 +329,17 @@ def test_warm_draws_a_bar_on_a_terminal_and_stops_at_ctrl_c(origin, nginx, link,
         assert mounted.stats()["plans"] == 0
     os.close(screen)
     os.close(terminal)
+
+
+def test_a_job_finds_its_connections_open(origin, nginx, link, mount, cli):
+    files = make_files(origin, 200, 1000)
+    server = nginx(origin)
+    relay = link(server, 5)
+    mounted = mount(relay.url)
+    cli("run", "--", "true", check=True)
+    wait_until(lambda: relay.counts().connections >= 64, "the connections")
+    before = settle(mounted)
+    assert (before["data_requests"], before["retries"], before["last_error"]) == (0, 0, None)
+    cli("run", "--", "true", check=True)
+    assert settle(mounted)["requests"] == before["requests"]
+    assert {name: read_plainly(mounted / name) for name in files} == files

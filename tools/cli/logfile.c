@@ -13,6 +13,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "cache/util/files.h"
 #include "cache/util/log.h"
 #include "tools/cli/cli.h"
 
@@ -71,16 +72,13 @@ int efs_logfile_open(const char *path, struct efs_error *err)
     return 0;
 }
 
-static bool make_directories(char *path)
+static bool make_parent(char *path)
 {
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        bool present = mkdir(path, 0700) == 0 || errno == EEXIST;
-        *slash = '/';
-        if (!present)
-            return false;
-    }
-    return true;
+    char *slash = strrchr(path, '/');
+    *slash = '\0';
+    int rc = efs_make_directories(path);
+    *slash = '/';
+    return rc == 0;
 }
 
 void efs_logfile_open_default(const char *mountpoint)
@@ -92,7 +90,7 @@ void efs_logfile_open_default(const char *mountpoint)
         int length = snprintf(log_path, sizeof log_path, "%s%s/epochfs/%.64s-%08x.log", base,
                               in_state ? "" : "/.local/state", strrchr(mountpoint, '/') + 1,
                               (unsigned)XXH3_64bits(mountpoint, strlen(mountpoint)));
-        if ((size_t)length >= sizeof log_path || !make_directories(log_path))
+        if ((size_t)length >= sizeof log_path || !make_parent(log_path))
             log_path[0] = '\0';
     }
     efs_log_set_sink(write_line, NULL);

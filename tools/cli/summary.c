@@ -10,10 +10,10 @@
 
 #define ANSWER_MS 2000
 
-static json_t *stats_of(const char *directory)
+static json_t *stats_of(const char *directory, enum efs_control_op op)
 {
     json_t *stats = NULL;
-    int rc = efs_client_ask_within(directory, EFS_CONTROL_STATS, ANSWER_MS, &stats);
+    int rc = efs_client_ask_within(directory, op, ANSWER_MS, &stats);
     if (rc == -ETIMEDOUT)
         efs_cli_say("%s does not answer; resume its daemon, or run `epochfs unmount` on it",
                     directory);
@@ -22,7 +22,7 @@ static json_t *stats_of(const char *directory)
 
 void efs_summary_add(json_t *summary, const char *directory)
 {
-    json_object_set_new_nocheck(summary, directory, stats_of(directory));
+    json_object_set_new_nocheck(summary, directory, stats_of(directory, EFS_CONTROL_PREPARE));
 }
 
 static void add_if_ours(void *summary, const char *directory, bool is_epochfs)
@@ -75,7 +75,7 @@ void efs_summary_print(json_t *summary)
     json_t *before;
     bool printed = false;
     json_object_foreach (summary, directory, before) {
-        json_t *after = stats_of(directory);
+        json_t *after = stats_of(directory, EFS_CONTROL_STATS);
         bool same_mount = efs_reply_count(before, "pid") == efs_reply_count(after, "pid");
         printed |=
             after && print_mount(directory, (struct change){same_mount ? before : NULL, after});

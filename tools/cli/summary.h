@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 /* A summary is a JSON object: the statistics at the start, by mount point. These add one mount, or
- * every epochfs mount, leaving out those that do not answer. */
+ * every epochfs mount, leaving out those that do not answer, and tell them that a job starts. */
 void efs_summary_add(json_t *summary, const char *directory);
 void efs_summary_add_all(json_t *summary);
 

@@ -85,7 +85,7 @@ static enum efs_step on_head(struct efs_call *call, const struct efs_answer *ans
     f->final_url = strndup(answer->url, strcspn(answer->url, "?"));
     if (f->final_url)
         return efs_page_begin(&f->page, call, &answer->reply);
-    efs_error_set(&call->error, -EIO, "out of memory; lower --memory");
+    efs_error_set(&call->error, -EIO, EFS_NO_MEMORY_TEXT);
     return EFS_STEP_FAIL;
 }
 

@@ -160,7 +160,7 @@ static void launch(struct efs_client *c, struct efs_call *call)
     call->attempt =
         spare ? efs_container(spare, struct efs_attempt, link) : efs_attempt_new(&c->wire);
     if (!call->attempt) {
-        efs_error_set(&call->error, -EIO, "out of memory; lower --memory");
+        efs_error_set(&call->error, -EIO, EFS_NO_MEMORY_TEXT);
         take_step(c, call, EFS_STEP_RETRY);
         return;
     }
@@ -387,7 +387,8 @@ static void on_answered(struct efs_attempt *a)
     struct efs_client *c = a->call->client;
     const struct efs_reply *reply = &a->answer.reply;
     c->latency_us = efs_max(a->heard_us - a->sent_us, c->latency_us - c->latency_us / 16);
-    publish_latency(c, a);
+    if (!a->call->is_untimed)
+        publish_latency(c, a);
     if (!a->is_foreign && (reply->is_from_python || reply->is_http_1_0))
         note_backlog(c, a);
     if (reply->status == 429 || reply->status == 503) {
@@ -406,6 +407,13 @@ static void on_paused(struct efs_attempt *a)
     c->active_count--;
     c->paused_count++;
     check_by(c, c->paused_count > c->max_concurrency ? 0 : a->call->wake_us);
+}
+
+unsigned efs_client_spare_connections(const struct efs_client *c)
+{
+    bool is_busy = c->active_count + c->resting_count > 0 || efs_now_us() < c->hold_until_us;
+    bool is_frail = c->backlog.connect_us || c->backlog.window;
+    return is_busy || is_frail ? 0 : c->wire.config.source->concurrency;
 }
 
 void efs_call_start(struct efs_client *c, struct efs_call *call)

@@ -55,6 +55,7 @@ struct efs_call_ops {
 struct efs_call {
     const struct efs_call_ops *ops;
     bool urgent;
+    bool is_untimed; /* its reply says nothing of the latency */
     struct efs_error error;
     uint64_t wake_us;
     unsigned signer_state; /* for the signer: what it signed the latest attempt with */
@@ -105,6 +106,10 @@ void efs_client_cancel(struct efs_client *client);
 
 /* Another thread, once nothing more will be posted. Takes NULL. */
 void efs_client_close(struct efs_client *client);
+
+/* How many connections are worth opening before they are needed: none if requests are under way, or
+ * if the server cannot keep many. */
+unsigned efs_client_spare_connections(const struct efs_client *client);
 
 /* These four call no callback themselves, and may be used inside any. */
 void efs_call_start(struct efs_client *client, struct efs_call *call);

@@ -132,6 +132,7 @@ static void *run(void *argument)
     struct efs_loop *loop = argument;
     struct epoll_event events[MAX_EVENTS];
     uint64_t due_us = EFS_NEVER;
+    efs_thread_be_patient();
     for (int count; (count = wait_for_events(loop, due_us, events)) >= 0;) {
         uint64_t polled_us = efs_now_us();
         for (int i = 0; i < count; i++)

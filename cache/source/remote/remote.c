@@ -6,12 +6,13 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "cache/source/remote/dial.h"
 #include "cache/source/remote/read.h"
 #include "cache/source/remote/stat.h"
 
 #define POOL_THREADS 2
 
-static const struct efs_error out_of_memory = {-EIO, "out of memory; lower --memory"};
+static const struct efs_error out_of_memory = {-EIO, EFS_NO_MEMORY_TEXT};
 
 /* Stands in a request's `error` while there is no memory for a job. */
 struct __attribute__((may_alias)) refusal {
@@ -137,7 +138,8 @@ static void close_source(struct efs_source *s)
 
 void efs_remote_init(struct efs_remote *remote, const struct efs_remote_ops *ops)
 {
-    static const struct efs_source_ops source_ops = {.submit = submit, .close = close_source};
+    static const struct efs_source_ops source_ops = {
+        .submit = submit, .prepare = efs_dial_ahead, .close = close_source};
     remote->source.ops = &source_ops;
     remote->ops = ops;
     pthread_mutex_init(&remote->lock, NULL);

@@ -44,6 +44,10 @@ struct efs_remote {
     bool refuses_head, has_warned; /* these and `streams`: network thread only */
     struct efs_link streams[EFS_STREAM_BUCKETS];
 
+    struct efs_task dialling; /* for dial.c */
+    atomic_bool is_dialling;
+    uint64_t next_dial_us;
+
     _Atomic size_t job_count;
     atomic_bool is_closing;
     pthread_mutex_t lock; /* only for waiting on `drained` */

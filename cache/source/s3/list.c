@@ -175,7 +175,7 @@ static void start_range(struct lister *l, struct efs_scan_range *range)
     struct range_call *c = l->prefix.error ? NULL : malloc(sizeof *c);
     if (!c) {
         efs_scan_range_free(range);
-        efs_error_set(&l->error, -EIO, "out of memory; lower --memory");
+        efs_error_set(&l->error, -EIO, EFS_NO_MEMORY_TEXT);
         return;
     }
     *c = (struct range_call){

@@ -113,7 +113,7 @@ static int take_value(void *context, const char *section, const char *name, cons
         r->profile->values[key] =
             *value ? strndup(value + quoted, quoted ? length - 2 : length) : NULL;
         if (*value && !r->profile->values[key])
-            r->problem = "out of memory; lower --memory";
+            r->problem = EFS_NO_MEMORY_TEXT;
     }
     return 1;
 }

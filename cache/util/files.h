@@ -1,0 +1,8 @@
+/* Small jobs on local files. */
+#ifndef EFS_UTIL_FILES_H
+#define EFS_UTIL_FILES_H
+
+/* As `mkdir -p`, for the owner alone. `path` is as it was afterwards. Returns 0 or -errno. */
+int efs_make_directories(char *path);
+
+#endif
