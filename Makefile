@@ -8,11 +8,15 @@ WERROR ?=
 
 comma := ,
 BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
-CACHE_PACKAGES := libcurl lmdb libzstd libxxhash libcrypto expat gumbo inih jansson
+CACHE_PACKAGES := libcurl lmdb libzstd libxxhash libcrypto expat gumbo inih jansson \
+	libdeflate zlib liblz4 liblzf blosc
 PACKAGES := $(CACHE_PACKAGES) fuse3
+# Only epochfs-hdf5 uses libhdf5. Set these to build it against another installation.
+HDF5_CFLAGS ?= $(patsubst -I%,-isystem %,$(shell pkg-config --cflags hdf5))
+HDF5_LIBS ?= $(shell pkg-config --libs hdf5)
 
 ALL_CPPFLAGS = -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 $(shell pkg-config --cflags $(PACKAGES)) \
-	$(CPPFLAGS)
+	$(HDF5_CFLAGS) $(CPPFLAGS)
 ALL_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
 	-Wvla $(if $(WERROR),-Werror) \
 	$(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer) \
@@ -20,7 +24,8 @@ ALL_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmi
 libs = $(shell pkg-config --libs $(1)) -lm $(LDLIBS)
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
-CACHE_SOURCES := $(wildcard cache/*.c cache/*/*.c cache/*/*/*.c)
+HDF5_SOURCES := $(wildcard cache/format/hdf5/*.c)
+CACHE_SOURCES := $(filter-out $(HDF5_SOURCES),$(wildcard cache/*.c cache/*/*.c cache/*/*/*.c))
 CLI_SOURCES := $(wildcard fs/*.c tools/cli/*.c)
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
 BENCH_TOOLS := $(patsubst tools/bench/%.c,$(BUILD)/bench/%,$(wildcard tools/bench/*.c))
@@ -29,7 +34,7 @@ HOOK := $(patsubst tools/%,$(BUILD)/%,$(wildcard tools/hook/*.py tools/hook/*/*.
 .PHONY: all unit bench-tools clean
 .SECONDARY:
 
-all: $(BUILD)/epochfs $(HOOK)
+all: $(BUILD)/epochfs $(BUILD)/epochfs-hdf5 $(HOOK)
 
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
@@ -41,6 +46,9 @@ $(BUILD)/libcache.a: $(call objects,$(CACHE_SOURCES))
 
 $(BUILD)/epochfs: $(call objects,$(CLI_SOURCES)) $(BUILD)/libcache.a
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ $(call libs,$(PACKAGES)) -o $@
+
+$(BUILD)/epochfs-hdf5: $(call objects,$(HDF5_SOURCES)) $(BUILD)/libcache.a
+	$(CC) $(ALL_CFLAGS) -Wl,--as-needed $(LDFLAGS) $^ $(HDF5_LIBS) $(call libs,$(CACHE_PACKAGES)) -o $@
 
 $(BUILD)/hook/%.py: tools/hook/%.py
 	install -D -m 644 $< $@

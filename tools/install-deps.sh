@@ -10,7 +10,8 @@
 set -eu
 
 BUILD_PACKAGES="gcc libc6-dev make pkg-config fuse3 libfuse3-dev libcurl4-openssl-dev liblmdb-dev
-    libzstd-dev libxxhash-dev libssl-dev libexpat1-dev libjansson-dev libgumbo-dev libinih-dev"
+    libzstd-dev libxxhash-dev libssl-dev libexpat1-dev libjansson-dev libgumbo-dev libinih-dev
+    libhdf5-dev libdeflate-dev zlib1g-dev liblz4-dev liblzf-dev libblosc-dev"
 TORCH_PACKAGES="python3-torch python3-torchvision"
 RUFF=ruff==0.16.9
 MYPY=mypy==2.3.0
