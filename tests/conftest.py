@@ -1,16 +1,20 @@
 """Fixtures for every Python test. Those that mount are in mount/conftest.py.
 
-A test whose program is not installed is skipped with the reason. With CI=true a skip fails the run.
+A test whose program is not installed is skipped with the reason. With CI=true a skip fails the run,
+unless it is for want of the public files, which are no part of a checkout.
 """
 
 import os
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from bench import link as link_module
 from bench import minio as minio_module
 from bench import nginx as nginx_module
 from bench import programs
+
+NO_PUBLIC_FILES = "no folder of public files: set EPOCHFS_PUBLIC_FILES"
 
 
 def pytest_configure(config):
@@ -28,7 +32,8 @@ def pytest_runtest_makereport(item, call):
 
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if os.environ.get("CI") == "true" and reporter.stats.get("skipped"):
+    reasons = [report.longrepr[2] for report in reporter.stats.get("skipped", [])]
+    if os.environ.get("CI") == "true" and any(NO_PUBLIC_FILES not in text for text in reasons):
         reporter.write_line("\nCI=true: a skipped test fails the run", red=True)
         session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
@@ -94,3 +99,14 @@ def torch_python(request):
     """The path of a Python with torch and torchvision: the distribution's, then conda-forge's."""
     find = {"debian": programs.system_torch_python, "conda": programs.conda_torch_python}
     return find[request.param]()
+
+
+@pytest.fixture(scope="session")
+def public_files(pytestconfig):
+    """The folder of files that other projects published: $EPOCHFS_PUBLIC_FILES, or else
+    shared/public-files beside the checkout."""
+    beside = pytestconfig.rootpath.parent / "shared" / "public-files"
+    path = Path(os.environ.get("EPOCHFS_PUBLIC_FILES") or beside)
+    if not path.is_dir():
+        pytest.skip(f"{NO_PUBLIC_FILES} (looked for {path})")
+    return path.resolve()
