@@ -4,16 +4,11 @@
 #define EFS_FORMAT_ARRAY_H
 
 #include "cache/format/builder.h"
+#include "cache/format/filter.h"
 #include "cache/format/format.h"
 
 #define EFS_ARRAY_MAX_RANK 32
 #define EFS_ARRAY_MAX_FILTERS 6
-#define EFS_FILTER_MAX_VALUES 8
-
-struct efs_filter {
-    uint32_t id, value_count;
-    uint32_t values[EFS_FILTER_MAX_VALUES]; /* the first of its cd_values */
-};
 
 enum efs_array_flags {
     EFS_ARRAY_RAW_EDGES = 1, /* partial edge chunks are stored unfiltered, whatever their mask */
@@ -42,7 +37,8 @@ struct efs_array_chunk {
 bool efs_array_knows_filter(const struct efs_filter *filter);
 
 /* Sets the codec, size, bands and flags of the view of an array that is not empty. Returns false if
- * it is too large for one. */
+ * it is too large for one, or a chunk takes 4 GiB or more. A view that names no table has no chunk
+ * written. */
 bool efs_array_plan_view(const struct efs_array *array, struct efs_view_plan *view);
 
 int efs_array_scratch_bytes(const struct efs_decoding *job, uint64_t *bytes, struct efs_error *err);
