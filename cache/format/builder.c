@@ -80,6 +80,11 @@ void efs_builder_free(struct efs_builder *b)
     free(b);
 }
 
+bool efs_builder_failed(const struct efs_builder *b)
+{
+    return b->error != 0;
+}
+
 int efs_builder_file(struct efs_builder *b, const char *path, int64_t mtime_s)
 {
     b->latest = efs_builder_place(b, path, EFS_ENTRY_FILE, mtime_s);

@@ -17,6 +17,7 @@ struct efs_builder;
 /* `limit_bytes` bounds the index, and twice that the builder's memory. NULL without memory. */
 struct efs_builder *efs_builder_new(uint64_t limit_bytes, unsigned levels_above);
 void efs_builder_free(struct efs_builder *b);
+bool efs_builder_failed(const struct efs_builder *b);
 
 /* These add an entry. `kind` is DIRECTORY (`text` is NULL), LINK, LATER, CLASSES or BROKEN. A
  * link's inner ".." are resolved by name; one that is absolute, empty or could lead more than
@@ -28,6 +29,12 @@ int efs_builder_file(struct efs_builder *b, const char *path, int64_t mtime_s);
 /* Whatever `target` is at this moment, by another name. Left out with a note unless that is a file
  * or a link. */
 int efs_builder_hard_link(struct efs_builder *b, const char *path, const char *target);
+
+/* Notes that `path` is left out, and why. As its last entry, that removes an earlier one. */
+int efs_builder_leave_out(struct efs_builder *b, const char *path, const char *reason);
+
+/* Skips the slashes that begin an archive's absolute name, as tar and unzip do. Notes the first. */
+const char *efs_builder_relative(struct efs_builder *b, const char *path);
 
 struct efs_rows_plan {
     uint64_t count, row_bytes;

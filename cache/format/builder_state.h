@@ -16,6 +16,7 @@ struct efs_builder {
     struct efs_buffer texts;
     struct efs_buffer extents, views, payload, notes;
     uint64_t note_count;
+    bool noted_absolute;
     struct efs_index_text label_fault;
 
     /* Entries in the order of their coming, the root first. `spare` is the number of the parent,

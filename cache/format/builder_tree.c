@@ -187,6 +187,21 @@ static int forget(struct efs_builder *b, const char *path)
     return b->error;
 }
 
+int efs_builder_leave_out(struct efs_builder *b, const char *path, const char *reason)
+{
+    efs_builder_note(b, "%s is left out: %s", path, reason);
+    return forget(b, path);
+}
+
+const char *efs_builder_relative(struct efs_builder *b, const char *path)
+{
+    if (path[0] == '/' && !b->noted_absolute) {
+        efs_builder_note(b, "the leading \"/\" is dropped from names such as %s", path);
+        b->noted_absolute = true;
+    }
+    return path + strspn(path, "/");
+}
+
 /* Cancels each ".." against the name before it. The result is no longer than `target`. */
 static void resolve(const char *target, char *out)
 {
