@@ -89,6 +89,15 @@ def one_class_of_many_is_a_link_to_the_mount(world):
     _expect_followed(world, dataset)
 
 
+def links_inside_a_mount_are_left_to_it(world):
+    mount = world.mount()
+    world.folder(mount.path / "deep/train", 9)
+    (mount.path / "link").symlink_to("deep/train")
+    for root, planned in ("link", "link"), ("link/../train", "deep/train"):
+        read = paths_of(loader_of(DatasetFolder(f"{mount.path}/{root}", load, (".x",))))
+        assert mount.plans[-1].paths == [path.replace("deep/train", planned) for path in read]
+
+
 def odd_names(world):
     mount = world.mount("a b\tc\nd\\040é\udcff\r")
     dataset = world.folder(mount.path, 6)

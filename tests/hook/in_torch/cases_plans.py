@@ -59,13 +59,35 @@ def tiny_batches_share_reports_unless_slow(world):
         assert mount.plans[0].position == 321
 
 
-def lead_grows_to_what_the_mount_wants(world):
+def a_modest_wish_for_lead_is_met_in_steps(world):
+    mount = world.mount()
+    iterator = iter(loader_of(world.folder(mount.path, 9000), 64, shuffle=True))
+    next(iterator)
+    (plan,) = mount.plans
+    mount.lead = 800
+    leads = [len(plan.paths) - plan.position for _ in itertools.islice(iterator, 6)]
+    assert leads[0] < leads[1] < leads[-1] and 800 - 64 <= leads[-1] <= 800
+
+
+def a_large_wish_for_lead_is_met_at_once(world):
     mount = world.mount()
     mount.lead = 4000
-    iterator = iter(loader_of(world.folder(mount.path, 9000), 64, shuffle=True))
-    list(itertools.islice(iterator, 20))
+    iterator = iter(loader_of(world.folder(mount.path, 9000), 64, shuffle=True, num_workers=1))
     (plan,) = mount.plans
-    assert 4000 - 64 <= len(plan.paths) - plan.position <= 4000
+    assert plan.pages[0] == 64 and len(plan.paths) == 4000
+    mount.lead = 6000
+    next(iterator)
+    assert len(plan.paths) - plan.position == 6000
+
+
+def the_lead_has_a_ceiling(world):
+    mount = world.mount()
+    mount.lead = 1 << 30
+    dataset = world.folder(mount.path, 60)
+    iterator = iter(loader_of(dataset, 64, sampler=RandomSampler(dataset, True, 10**12)))
+    list(itertools.islice(iterator, 3))
+    (plan,) = mount.plans
+    assert len(plan.paths) - plan.position == 65536 + 64
 
 
 def room_is_respected(world):
@@ -163,7 +185,7 @@ def a_loader_inside_a_worker_is_not_followed(world):
 
 def huge_epochs_take_little_memory(world):
     mount = world.mount()
-    mount.lead = 1 << 30
+    mount.lead = 2000
     dataset = world.folder(mount.path, 60)
     dataset.samples *= 1_281_167 // 60
     for sampler in (

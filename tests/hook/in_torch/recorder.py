@@ -13,6 +13,7 @@ HELLO, OPEN, APPEND, CLOSE = 1, 3, 4, 6
 class Plan:
     def __init__(self):
         self.paths = []  # absolute
+        self.ranges = []  # (offset, length) for each of those
         self.pages = []  # the number of entries in each APPEND
         self.position = 0
         self.closed = False
@@ -62,20 +63,20 @@ class Recorder:
         if op == CLOSE:
             plan.position, plan.closed = number, True
             return {}
-        paths = list(self.parse(payload))
-        assert len(paths) <= self.state(plan_id)["room"]
+        records = list(self.parse(payload))
+        assert len(records) <= self.state(plan_id)["room"]
         plan.position = number
-        plan.paths += paths
-        plan.pages.append(len(paths))
+        plan.paths += [path for path, _ in records]
+        plan.ranges += [extent for _, extent in records]
+        plan.pages.append(len(records))
         return self.state(plan_id)
 
     def parse(self, payload):
         while payload:
             offset, length, size = RECORD.unpack_from(payload)
             path = os.fsdecode(payload[RECORD.size : RECORD.size + size])
-            assert (offset, length) == (0, 0)
             assert not {"", ".", ".."} & set(path.split("/")), path
-            yield f"{self.path}/{path}"
+            yield f"{self.path}/{path}", (offset, length)
             payload = payload[RECORD.size + size :]
 
     def state(self, plan_id):

@@ -134,7 +134,7 @@ class World:
         assert any(mount.plans for mount in self.mounts.values()), self.messages()
         for mount in self.mounts.values():
             assert mount.finished() == [p for p in read if p.startswith(f"{mount.path}/")]
-            assert all(plan.closed for plan in mount.plans)
+            assert all(plan.closed and set(plan.ranges) <= {(0, 0)} for plan in mount.plans)
             if plans is not None:
                 # With no plan revised, the very first prediction was right.
                 assert len(mount.plans) == plans, len(mount.plans)

@@ -32,9 +32,9 @@ class Refused(Unfollowable):
         self.errno = errno
 
 
-def whole_file(path: bytes) -> bytes:
-    """The record for all of a file, by its path within the mount."""
-    return _RECORD.pack(0, 0, len(path)) + path
+def record(path: bytes, offset: int, length: int) -> bytes:
+    """The record for a range of a file, by its path within the mount. Length 0 is all the rest."""
+    return _RECORD.pack(offset, length, len(path)) + path
 
 
 def request(

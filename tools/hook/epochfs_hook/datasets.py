@@ -1,6 +1,7 @@
-"""Works out which file a dataset reads for an index, without asking it for the sample.
+"""Works out what a dataset reads for an index.
 
-Each kind of dataset has a subclass of Files, and a line in files_of().
+Each kind of dataset has a subclass of Files, and a line in _describe(). A kind that is not known by
+its class goes to the probe.
 """
 
 from __future__ import annotations
@@ -8,14 +9,19 @@ from __future__ import annotations
 import bisect
 import os
 import sys
-from typing import Any
+from typing import Any, Callable, Iterator, Sequence, Tuple
 
 from . import report
+from .examples import Lesson
+from .layouts import Chunked, Ranges
+from .lessons import lessons_of
 from .mounts import Mounts
 from .report import Unfollowable
 from .sequences import integers, pick, plain
 
 torch = sys.modules["torch"]
+
+Entry = Tuple[str, str, int, int]  # mount, path within it, offset, length or 0 for all
 
 _PROBED_SAMPLES = 32
 
@@ -25,35 +31,91 @@ class Files:
 
     on_a_mount = False
 
-    def paths(self, indices: list[int]) -> list[str | None]:
-        """For each index, the path as the dataset will open it, or None."""
-        return [None] * len(indices)
+    def entries(self, indices: list[int]) -> list[Sequence[Entry]]:
+        """For each index in turn, what a plan should gain. That depends on the earlier ones."""
+        return [()] * len(indices)
+
+    def start_over(self) -> None:
+        """Forgets the earlier indices, for a new plan."""
 
 
-def files_of(dataset: Any, mounts: Mounts) -> Files:
-    """Reports the parts of the dataset that cannot be followed, and describes the rest."""
+def files_of(dataset: Any, mounts: Mounts, start_worker: Callable[[], None]) -> Files:
+    """Reports the parts of the dataset that cannot be followed, and describes the rest.
+
+    The probe's child calls start_worker() before it asks for samples.
+    """
+    return _describe(dataset, mounts, lessons_of(list(_strangers(dataset)), mounts, start_worker))
+
+
+def _strangers(dataset: Any) -> Iterator[Any]:
     data = torch.utils.data
+    if isinstance(dataset, data.Subset):
+        yield from _strangers(dataset.dataset)
+    elif isinstance(dataset, data.ConcatDataset):
+        for part in dataset.datasets:
+            yield from _strangers(part)
+    elif not isinstance(dataset, data.IterableDataset) and not _is_folder(dataset):
+        yield dataset
+
+
+def _is_folder(dataset: Any) -> bool:
     # If the script has not imported torchvision, this is none of its datasets.
     folder = sys.modules.get("torchvision.datasets.folder")
+    if folder is None or not isinstance(dataset, folder.DatasetFolder):
+        return False
+    return "samples" in vars(dataset)
+
+
+def _describe(dataset: Any, mounts: Mounts, lessons: dict[int, Lesson]) -> Files:
+    data = torch.utils.data
     try:
         if isinstance(dataset, data.IterableDataset):
             raise Unfollowable(f"dataset {type(dataset).__name__} is iterable, and has no sampler")
         if isinstance(dataset, data.Subset):
-            return _Subset(dataset, mounts)
+            return _Subset(dataset, _describe(dataset.dataset, mounts, lessons))
         if isinstance(dataset, data.ConcatDataset):
-            return _Concatenation(dataset, mounts)
-        if folder and isinstance(dataset, folder.DatasetFolder) and "samples" in vars(dataset):
+            parts = [_describe(part, mounts, lessons) for part in dataset.datasets]
+            return _Concatenation(dataset, parts)
+        if _is_folder(dataset):
             return _Folder(dataset, mounts)
-        if type(dataset) is not data.TensorDataset:
-            raise Unfollowable(f"the files of dataset {type(dataset).__name__} are not known")
+        return _Rows(dataset, mounts, lessons[id(dataset)])
     except Unfollowable as error:
         report.explain(error)
     return Files()
 
 
+class _Rows(Files):
+    def __init__(self, dataset: Any, mounts: Mounts, lesson: Lesson) -> None:
+        self._dataset = dataset
+        places = [mounts.locate(track.layout.path) for track in lesson.tracks]
+        self._tracks = [(track, place) for track, place in zip(lesson.tracks, places) if place]
+        self.on_a_mount = bool(self._tracks)
+        self.start_over()
+        for cause in lesson.causes:
+            report.cannot_follow(cause)
+        if any(isinstance(t.layout, Chunked) and t.layout.filtered for t, _ in self._tracks):
+            report.say_once(
+                "h5py decodes a whole chunk to read a row; mount with --flat-hdf5 to have each "
+                "chunk decoded once for all workers"
+            )
+
+    def entries(self, indices: list[int]) -> list[Sequence[Entry]]:
+        entries: list[list[Entry]] = [[] for _ in indices]
+        for ((layout, rule, _), place), ranges in zip(self._tracks, self._ranges):
+            rows = rule.rows(self._dataset, indices, layout.rows)
+            for own, named in zip(entries, ranges.of(rows)):
+                for extent in named:
+                    own.append(place + extent)
+        return list(entries)
+
+    def start_over(self) -> None:
+        self._ranges = [Ranges(track.layout, track.rows) for track, _ in self._tracks]
+
+
 class _Folder(Files):
     def __init__(self, dataset: Any, mounts: Mounts) -> None:
         self._name = type(dataset).__name__
+        self._mounts = mounts
         self._samples = plain(vars(dataset)["samples"], f"{self._name}.samples")
         size = len(self._samples)
         probes = self._paths(list(range(0, size, size // _PROBED_SAMPLES + 1)))
@@ -63,8 +125,11 @@ class _Folder(Files):
                 f"each file of dataset {self._name} is a link (link its class directories instead)"
             )
 
-    def paths(self, indices: list[int]) -> list[str | None]:
-        return list(self._paths(indices)) if self.on_a_mount else super().paths(indices)
+    def entries(self, indices: list[int]) -> list[Sequence[Entry]]:
+        if not self.on_a_mount:
+            return super().entries(indices)
+        places = map(self._mounts.locate, self._paths(indices))
+        return [() if place is None else ((*place, 0, 0),) for place in places]
 
     def _paths(self, indices: list[int]) -> list[str]:
         try:
@@ -90,26 +155,29 @@ def _links_to_a_mount(path: str, mounts: Mounts) -> bool:
 
 
 class _Subset(Files):
-    def __init__(self, dataset: Any, mounts: Mounts) -> None:
-        self._whole = files_of(dataset.dataset, mounts)
-        self.on_a_mount = self._whole.on_a_mount
+    def __init__(self, dataset: Any, whole: Files) -> None:
+        self._whole = whole
+        self.on_a_mount = whole.on_a_mount
         if self.on_a_mount:
             self._indices = plain(dataset.indices, f"{type(dataset).__name__}.indices")
 
-    def paths(self, indices: list[int]) -> list[str | None]:
+    def entries(self, indices: list[int]) -> list[Sequence[Entry]]:
         if not self.on_a_mount:
-            return super().paths(indices)
-        return self._whole.paths(integers(pick(self._indices, indices)))
+            return super().entries(indices)
+        return self._whole.entries(integers(pick(self._indices, indices)))
+
+    def start_over(self) -> None:
+        self._whole.start_over()
 
 
 class _Concatenation(Files):
-    def __init__(self, dataset: Any, mounts: Mounts) -> None:
-        self._parts = [files_of(part, mounts) for part in dataset.datasets]
+    def __init__(self, dataset: Any, parts: list[Files]) -> None:
+        self._parts = parts
         self._starts: list[int] = [0, *dataset.cumulative_sizes]
         self.on_a_mount = any(part.on_a_mount for part in self._parts)
 
-    def paths(self, indices: list[int]) -> list[str | None]:
-        # Each part is asked once: (where its paths go in the result, its own indices).
+    def entries(self, indices: list[int]) -> list[Sequence[Entry]]:
+        # Each part is asked once: (where its entries go in the result, its own indices).
         shares: dict[int, tuple[list[int], list[int]]] = {}
         for slot, index in enumerate(indices):
             if index < 0:
@@ -118,8 +186,12 @@ class _Concatenation(Files):
             slots, own = shares.setdefault(part, ([], []))
             slots.append(slot)
             own.append(index - self._starts[part])
-        paths = super().paths(indices)
+        entries = super().entries(indices)
         for part, (slots, own) in shares.items():
-            for slot, path in zip(slots, self._parts[part].paths(own)):
-                paths[slot] = path
-        return paths
+            for slot, found in zip(slots, self._parts[part].entries(own)):
+                entries[slot] = found
+        return entries
+
+    def start_over(self) -> None:
+        for part in self._parts:
+            part.start_over()

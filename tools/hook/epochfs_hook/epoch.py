@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import deque
 from typing import Any
 
 from .datasets import Files
 from .forecast import Forecast
-from .mounts import Mounts
 from .plans import Plans
 
 # Samples that go out on their own first, so that fetching starts while the rest is worked out.
@@ -18,16 +18,18 @@ _MIN_LEAD = 256
 _MAX_LEAD = 65536
 # How far a mount's wish for more may lengthen the lead at one batch: most of one request.
 _LEAD_STEP = 256
+# A wish for more entries than this is met at once. A mount that is short of memory needs them to
+# choose which rows of a chunk to keep.
+_URGENT_WISH = 512
 # Tiny batches in quick succession share a report.
 _REPORT_SAMPLES = 32
 _REPORT_SECONDS = 0.01
 
 
 class Epoch:
-    def __init__(self, forecast: Forecast, files: Files, mounts: Mounts, plans: Plans) -> None:
+    def __init__(self, forecast: Forecast, files: Files, plans: Plans) -> None:
         self._forecast = forecast
         self._files = files
-        self._mounts = mounts
         self._plans = plans
         self._outstanding_batches = 0
         self._batch_ends: deque[int] = deque()  # of batches drawn and not yet received
@@ -37,6 +39,7 @@ class Epoch:
         self._reported = 0
         self._planned = 0
         self._reported_at = 0.0
+        self._entries_per_sample = 1.0  # of late
 
     def begin(self, outstanding_batches: int) -> None:
         """Sends the first window. The loader keeps that many batches with its workers."""
@@ -52,6 +55,7 @@ class Epoch:
     def after_draw(self, drawn: Any) -> None:
         if not self._forecast.confirm(drawn):
             self._plans.close()
+            self._files.start_over()
             self._planned = self._finished
         self.batches_drawn += 1
         self._batch_ends.append(self._forecast.drawn)
@@ -81,16 +85,25 @@ class Epoch:
         dispatched = self._finished + (self._outstanding_batches + 1) * batch_size
         dispatched = max(dispatched, self._forecast.drawn)
         step = max(self._finished - self._reported, batch_size) + _LEAD_STEP
-        asked = min(self._planned + min(self._plans.wanted, step), dispatched + _MAX_LEAD)
-        self._plan_up_to(max(dispatched + _MIN_LEAD, asked))
+        asked = self._planned + min(self._samples_wanted(), step)
+        self._plan_up_to(max(dispatched + _MIN_LEAD, min(asked, dispatched + _MAX_LEAD)))
+        # The answer to that may be the first to show the wish. Where few samples have an entry, as
+        # with small rows, no lead would meet it.
+        if self._plans.wanted > _URGENT_WISH and self._entries_per_sample >= 1 / 2:
+            self._plan_up_to(min(self._planned + self._samples_wanted(), dispatched + _MAX_LEAD))
         self._reported = self._finished
         self._reported_at = time.monotonic()
 
+    def _samples_wanted(self) -> int:
+        return math.ceil(self._plans.wanted / max(math.floor(self._entries_per_sample), 1))
+
     def _plan_up_to(self, stop: int) -> None:
         indices = self._forecast.between(self._planned, stop)
-        for position, path in enumerate(self._files.paths(indices), self._planned):
-            place = None if path is None else self._mounts.locate(path)
-            if place is not None:
-                self._plans.add(position, *place)
+        samples = self._files.entries(indices)
+        for position, entries in enumerate(samples, self._planned):
+            for entry in entries:
+                self._plans.add(position, *entry)
+        if samples:
+            self._entries_per_sample = sum(map(len, samples)) / len(samples)
         self._planned += len(indices)
         self._plans.send()

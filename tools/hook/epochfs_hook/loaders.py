@@ -10,7 +10,9 @@ place that warnings name. Instead the hook is called from the side, in two ways:
 
 from __future__ import annotations
 
+import contextlib
 import sys
+import traceback
 import weakref
 from typing import Any, Callable
 
@@ -71,12 +73,29 @@ def _follow(iterator: Any) -> _Follower | None:
     mounts = Mounts()
     if not mounts:
         return None
-    files = files_of(iterator._dataset, mounts)
+    files = files_of(iterator._dataset, mounts, _start_as_worker)
     if not files.on_a_mount:
         return None
     plans = Plans()
-    epoch = Epoch(Forecast(iterator._index_sampler), files, mounts, plans)
+    epoch = Epoch(Forecast(iterator._index_sampler), files, plans)
     return _Follower(iterator, epoch, plans)
+
+
+def _start_as_worker() -> None:
+    """Makes the probe's child look like a worker, as a dataset may open its files only there."""
+    # The iterator does not have worker_init_fn yet, but whatever began the epoch has the loader.
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    loaders = (frame.f_locals.get("loader") for frame in frames)
+    loader: Any = next((x for x in loaders if isinstance(x, torch.utils.data.DataLoader)), None)
+    if loader is None or not loader.num_workers:
+        return
+    worker = torch.utils.data._utils.worker
+    worker._worker_info = worker.WorkerInfo(
+        id=0, num_workers=loader.num_workers, seed=0, dataset=loader.dataset
+    )
+    if loader.worker_init_fn is not None:
+        with contextlib.suppress(Exception):  # the samples may do without it
+            loader.worker_init_fn(0)
 
 
 class _Follower:

@@ -23,10 +23,11 @@ class Mounts:
 
     def __init__(self) -> None:
         self._is_ours = _read_mountinfo()
+        self.points = sorted(point for point, ours in self._is_ours.items() if ours)
         self._directories: dict[str, _Directory] = {}
 
     def __bool__(self) -> bool:
-        return any(self._is_ours.values())
+        return bool(self.points)
 
     def locate(self, path: str) -> tuple[str, str] | None:
         """The mount point and the path within it, or None for a file elsewhere.
@@ -54,7 +55,9 @@ class Mounts:
             return "/"
         parent = self._directory(parent_path)
         real = os.path.normpath(os.path.join(parent.real, name))
-        # An epochfs mount holds no links.
+        # A mount's own links stay inside it, and it follows them in plans.
+        if parent.mount is not None and name == "..":
+            return os.path.dirname(os.path.realpath(parent.real))
         if parent.mount is None and os.path.islink(real):
             return os.path.realpath(real)
         return real

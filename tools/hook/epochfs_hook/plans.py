@@ -34,13 +34,13 @@ class Plans:
     def wanted(self) -> int:
         return max((plan.wanted for plan in self._plans.values()), default=0)
 
-    def add(self, position: int, mount: str, path: str) -> None:
+    def add(self, position: int, mount: str, path: str, offset: int, length: int) -> None:
         plan = self._plans.get(mount)
         if plan is None:
             if mount in self._failed:
                 return
             plan = self._plans[mount] = _Plan(mount)
-        plan.add(position, os.fsencode(path))
+        plan.add(position, os.fsencode(path), offset, length)
 
     def finish_before(self, position: int) -> None:
         for plan in self._plans.values():
@@ -79,9 +79,9 @@ class _Plan:
     def wanted(self) -> int:
         return max(min(self._wanted, self._room) - len(self._unsent), 0)
 
-    def add(self, position: int, path: bytes) -> None:
+    def add(self, position: int, path: bytes, offset: int, length: int) -> None:
         if len(path) < _PATH_MAX:  # a longer one cannot be opened, and might not fit a request
-            self._unsent.append((position, control.whole_file(path)))
+            self._unsent.append((position, control.record(path, offset, length)))
 
     def finish_before(self, position: int) -> None:
         while self._sent and self._sent[0][0] < position:

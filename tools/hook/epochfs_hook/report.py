@@ -19,13 +19,17 @@ class Unfollowable(Exception):
 
 def cannot_follow(cause: str) -> None:
     """Says so, once for each cause."""
-    if cause in _said or len(_said) >= _MAX_MESSAGES:
+    say_once(f"cannot follow a DataLoader: {cause[:_MAX_CAUSE_CHARACTERS]}; it may read slowly")
+
+
+def say_once(message: str) -> None:
+    if message in _said or len(_said) >= _MAX_MESSAGES:
         return
-    _said.add(cause)
-    # Causes quote paths and class names, which may hold line breaks or terminal escapes.
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in cause[:_MAX_CAUSE_CHARACTERS])
+    _said.add(message)
+    # Messages quote paths and class names, which may hold line breaks or terminal escapes.
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
     with contextlib.suppress(Exception):  # stderr may be closed, or None
-        sys.stderr.write(f"epochfs: cannot follow a DataLoader: {text}; it may read slowly\n")
+        sys.stderr.write(f"epochfs: {text}\n")
         sys.stderr.flush()
 
 
@@ -35,7 +39,7 @@ def explain(error: Exception) -> None:
     with contextlib.suppress(Exception):  # memory or stack may have run out
         scripts_own = _raised_by_signal_handler(error)
         if not scripts_own:
-            cannot_follow(_cause_of(error))
+            cannot_follow(cause_of(error))
     if scripts_own:
         try:
             raise error
@@ -43,7 +47,7 @@ def explain(error: Exception) -> None:
             del error  # or a cycle through this frame would keep the loader's workers alive
 
 
-def _cause_of(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     if isinstance(error, Unfollowable):
         return str(error)
     frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
