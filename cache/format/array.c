@@ -223,7 +223,7 @@ static int open_decoder(struct decoder *d, const struct efs_decoding *job, struc
     if (rc < 0)
         return rc;
     d->group =
-        malloc(efs_clamp(d->chunks.end - d->chunks.begin, 1, GROUP_PIECES) * sizeof *d->group);
+        calloc(efs_clamp(d->chunks.end - d->chunks.begin, 1, GROUP_PIECES), sizeof *d->group);
     return d->group ? 0 : efs_fail_memory(err);
 }
 

@@ -23,6 +23,15 @@ static inline __attribute__((always_inline)) size_t weave(uint8_t *restrict to,
     return done;
 }
 
+#ifdef __x86_64__
+/* Weaving three planes takes a byte shuffle, which not every x86-64 has. */
+static __attribute__((target("ssse3"))) size_t
+weave_three(uint8_t *restrict to, const uint8_t *restrict from, size_t from_step, size_t count)
+{
+    return weave(to, from, from_step, 3, count);
+}
+#endif
+
 static size_t weave_usual(uint8_t *restrict to, const uint8_t *restrict from, size_t from_step,
                           size_t planes, size_t count)
 {
@@ -32,6 +41,10 @@ static size_t weave_usual(uint8_t *restrict to, const uint8_t *restrict from, si
     case 2:
         return weave(to, from, from_step, 2, count);
     case 3:
+#ifdef __x86_64__
+        if (__builtin_cpu_supports("ssse3"))
+            return weave_three(to, from, from_step, count);
+#endif
         return weave(to, from, from_step, 3, count);
     case 4:
         return weave(to, from, from_step, 4, count);
