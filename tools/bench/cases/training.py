@@ -9,7 +9,7 @@ import time
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 from bench import programs, rclone
 from bench.link import Link
@@ -22,7 +22,7 @@ from bench.trial import SMALL_CACHE, Files, Trial
 SCRIPT = programs.ROOT / "tools/bench/scripts/jpeg_epoch.py"
 # Slow contestants would take minutes. They are stopped, and credited with their speed so far.
 LIMIT_SECONDS = 20
-LINK_POLL_SECONDS = 0.02
+POLL_SECONDS = 0.02
 
 
 def run_script(trial: Trial, root: Path, *options: object, follow: bool) -> dict[str, Any]:
@@ -40,7 +40,9 @@ def epoch_figures(epoch: dict[str, Any]) -> Figures:
     return {**figures, "speed": epoch["samples"] / epoch["seconds"]}
 
 
-def mounted_figures(epoch: dict[str, Any], mounted: Mount, relay: Link, files: Files) -> Figures:
+def mounted_figures(
+    epoch: dict[str, Any], mounted: Mount, relay: Link, files: Files, earlier_bytes: int = 0
+) -> Figures:
     bytes_read = files.total_bytes * epoch["samples"] / len(files.names)
     return {
         **epoch_figures(epoch),
@@ -48,7 +50,7 @@ def mounted_figures(epoch: dict[str, Any], mounted: Mount, relay: Link, files: F
         "cpu_us": mounted.daemon.cpu_seconds() * 1e6 / epoch["samples"],
         "peak_rss_mib": mounted.daemon.memory_bytes("VmHWM") / MIB,
         "anonymous_mib": mounted.daemon.memory_bytes("RssAnon") / MIB,
-        "origin_share": relay.counts().bytes_to_client / bytes_read,
+        "origin_share": (relay.counts().bytes_to_client - earlier_bytes) / bytes_read,
         "connections": relay.counts().connections,
         "lead_mib": mounted.stats()["peak_lead_bytes"] / MIB,
     }
@@ -85,19 +87,19 @@ def busy(trial: Trial) -> Figures:
 
 
 @contextmanager
-def polled(relay: Link) -> Iterator[list[tuple[float, int]]]:
-    """Collects pairs of a time and the bytes that the link had delivered by then."""
-    deliveries = []
+def polled(measure: Callable[[], int]) -> Iterator[list[tuple[float, int]]]:
+    """Collects pairs of a time and what was measured then."""
+    readings = []
     done = threading.Event()
 
     def poll() -> None:
-        while not done.wait(LINK_POLL_SECONDS):
-            deliveries.append((time.monotonic(), relay.counts().bytes_to_client))
+        while not done.wait(POLL_SECONDS):
+            readings.append((time.monotonic(), measure()))
 
     thread = threading.Thread(target=poll)
     thread.start()
     try:
-        yield deliveries
+        yield readings
     finally:
         done.set()
         thread.join()
@@ -119,7 +121,7 @@ def small_cache(trial: Trial) -> Figures:
     files = trial.jpegs()
     relay = trial.http(files.root)
     mounted = trial.mount(relay.url, *SMALL_CACHE)
-    with polled(relay) as deliveries:
+    with polled(lambda: relay.counts().bytes_to_client) as deliveries:
         epoch = run_epoch(trial, mounted.path, follow=True)
     lead = peak_lead_bytes(deliveries, epoch["arrivals"], files.total_bytes / len(files.names))
     return {**mounted_figures(epoch, mounted, relay, files), "link_lead_mib": lead / MIB}
