@@ -1,10 +1,11 @@
 #!/bin/sh
 # Installs what a job lacks on Debian or Ubuntu, and says what.
 #
-#   tools/install-deps.sh build|demo|bench|test|lint...
+#   tools/install-deps.sh [--no-conda] build|demo|bench|test|lint...
 #
 # Packages come from apt. Whatever does not goes under build/: environments from conda-forge, if
 # micromamba is there already, and venvs from PyPI. No service is started or enabled.
+# --no-conda leaves conda-forge for a later call, which may then run beside a build.
 #
 # shellcheck disable=SC2046,SC2086 # Lists of package names are split on purpose.
 set -eu
@@ -13,6 +14,9 @@ BUILD_PACKAGES="gcc libc6-dev make pkg-config fuse3 libfuse3-dev libcurl4-openss
     libzstd-dev libxxhash-dev libssl-dev libexpat1-dev libjansson-dev libgumbo-dev libinih-dev
     libhdf5-dev libdeflate-dev zlib1g-dev liblz4-dev liblzf-dev libblosc-dev"
 TORCH_PACKAGES="python3-torch python3-torchvision"
+CONTAINER_PACKAGES="python3-h5py python3-hdf5plugin hdf5-filter-plugin
+    hdf5-filter-plugin-blosc-serial python3-netcdf4 python3-fsspec python3-aiohttp python3-requests
+    zip"
 RUFF=ruff==0.16.9
 MYPY=mypy==2.3.0
 
@@ -53,9 +57,12 @@ offered() {
     done
 }
 
-has_torch() {
-    [ -x "$1" ] && "$1" -I -c 'import importlib.util as u, sys
-sys.exit(not all(map(u.find_spec, ["torch", "torchvision"])))'
+# has_modules PYTHON MODULE...
+has_modules() {
+    python=$1
+    shift
+    [ -x "$python" ] && "$python" -I -c 'import importlib.util as u, sys
+sys.exit(not all(map(u.find_spec, sys.argv[1:])))' "$@"
 }
 
 has_nginx() {
@@ -82,7 +89,7 @@ unpack_nginx() {
 }
 
 install_packages() {
-    missing=$(lacking $packages | xargs -rn1 | sort -u | xargs)
+    missing=$(lacking $(printf '%s\n' $packages | sort -u))
     [ -n "$missing" ] || $want_torch || $want_nginx || return 0
     say "updating apt's lists"
     as_root apt-get -qq update
@@ -114,26 +121,44 @@ venv() {
     echo "$*" >"$prefix/requirements"
 }
 
-# conda NAME PACKAGE...
+# conda create|install NAME PACKAGE...: makes an environment afresh, or adds to one.
 conda() {
-    prefix=$build/$1
-    shift
+    action=$1 prefix=$build/$2
+    shift 2
     if ! command -v micromamba >/dev/null; then
         say "micromamba is not installed, so whatever needs $* is skipped"
         return
     fi
     say "installing from conda-forge into $prefix: $*"
-    rm -rf "$prefix"
-    micromamba create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge "$@" || {
-        rm -rf "$prefix"
+    [ "$action" = install ] || rm -rf "$prefix"
+    micromamba "$action" --quiet --yes --prefix "$prefix" --override-channels -c conda-forge "$@" || {
+        [ "$action" = install ] || rm -rf "$prefix"
         fail "micromamba could not install $*"
     }
+}
+
+install_conda_torch() {
+    python=${EPOCHFS_CONDA_PYTHON:-$build/conda-torch/bin/python}
+    if has_modules "$python" torch torchvision h5py hdf5plugin; then
+        return
+    elif [ -n "${EPOCHFS_CONDA_PYTHON:-}" ]; then
+        fail "$python needs torch, torchvision, h5py and hdf5plugin; or unset EPOCHFS_CONDA_PYTHON"
+    fi
+    if has_modules "$python" torch torchvision; then action=install; else action=create; fi
+    # Left alone, the solver takes the newest Python even if that means an older PyTorch. From
+    # 3.14 each loader worker also imports torch afresh, which makes the tests many times slower.
+    conda $action conda-torch 'pytorch-cpu>=2.13' torchvision pillow h5py hdf5plugin 'python<3.14'
 }
 
 has_conda_program() {
     PATH=${EPOCHFS_CONDA_TOOLS:-$build/conda-tools}/bin:$PATH command -v "$1" >/dev/null
 }
 
+use_conda=true
+if [ "${1:-}" = --no-conda ]; then
+    use_conda=false
+    shift
+fi
 [ $# -gt 0 ] || set -- unknown
 for job; do
     packages="$packages $BUILD_PACKAGES"
@@ -148,13 +173,13 @@ for job; do
         want_linters=true
         ;;
     *)
-        echo "usage: $0 build|demo|bench|test|lint..." >&2
+        echo "usage: $0 [--no-conda] build|demo|bench|test|lint..." >&2
         exit 2
         ;;
     esac
     case $job in demo | test) packages="$packages dataset-fashion-mnist" ;; esac
     case $job in bench | test)
-        packages="$packages openssl python3-botocore"
+        packages="$packages openssl python3-botocore $CONTAINER_PACKAGES"
         want_conda_tools=true
         ;;
     esac
@@ -166,7 +191,10 @@ for job; do
     esac
 done
 
-if has_torch /usr/bin/python3 || has_torch "$build/venv-torch/bin/python"; then want_torch=false; fi
+if has_modules /usr/bin/python3 torch torchvision ||
+    has_modules "$build/venv-torch/bin/python" torch torchvision h5py; then
+    want_torch=false
+fi
 if has_nginx; then want_nginx=false; fi
 
 mkdir -p "$build"
@@ -178,16 +206,12 @@ else
 fi
 if $want_torch; then
     say "this release has no $TORCH_PACKAGES; PyPI's builds are several GB"
-    venv venv-torch torch torchvision
+    venv venv-torch torch torchvision h5py
 fi
-if $want_conda_tools && ! { has_conda_program minio && has_conda_program rclone; }; then
-    conda conda-tools minio-server rclone
+if $use_conda && $want_conda_tools && ! { has_conda_program minio && has_conda_program rclone; }; then
+    conda create conda-tools minio-server rclone
 fi
-if $want_conda_torch && ! has_torch "${EPOCHFS_CONDA_PYTHON:-$build/conda-torch/bin/python}"; then
-    # Left alone, the solver takes the newest Python even if that means an older PyTorch. From
-    # 3.14 each loader worker also imports torch afresh, which makes the tests many times slower.
-    conda conda-torch 'pytorch-cpu>=2.13' torchvision pillow 'python<3.14'
-fi
+if $use_conda && $want_conda_torch; then install_conda_torch; fi
 if $want_linters; then
     venv venv-lint "$RUFF" "$MYPY"
 fi
