@@ -1,0 +1,218 @@
+/* The running copies of the HDF5 program.
+ *
+ * A copy ends when its socket is hung up, which the daemon's death does too. PR_SET_PDEATHSIG would
+ * not do, as it follows the thread that started the copy. */
+#include "cache/format/hdf5_process.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cache/format/hdf5_wire.h"
+
+#define EXIT_PATIENCE_MS 2000
+
+struct slot {
+    struct efs_process process; /* its socket changes only under the lock */
+    bool taken;
+};
+
+struct efs_processes {
+    char program[PATH_MAX + sizeof EFS_HDF5_PROGRAM];
+    pthread_mutex_t lock; /* guards what follows */
+    pthread_cond_t changed;
+    bool cancelled;
+    unsigned most;
+    struct slot slots[];
+};
+
+int efs_processes_open(unsigned most, struct efs_processes **out, struct efs_error *err)
+{
+    struct efs_processes *all = calloc(1, sizeof *all + most * sizeof(struct slot));
+    if (!all)
+        return efs_fail_memory(err);
+    char *slash =
+        readlink("/proc/self/exe", all->program, PATH_MAX) > 0 ? strrchr(all->program, '/') : NULL;
+    if (slash)
+        memcpy(slash + 1, EFS_HDF5_PROGRAM, sizeof EFS_HDF5_PROGRAM);
+    pthread_mutex_init(&all->lock, NULL);
+    pthread_cond_init(&all->changed, NULL);
+    all->most = most;
+    for (unsigned i = 0; i < most; i++)
+        all->slots[i].process.socket = -1;
+    *out = all;
+    return 0;
+}
+
+/* The program gets no credentials, and none of the variables that send libhdf5 to other files. */
+static char *const *choose_environment(char **chosen, size_t capacity)
+{
+    static const char *const kept[] = {
+        "HDF5_PLUGIN_PATH=", "HDF5_PLUGIN_PRELOAD=", "LD_LIBRARY_PATH=",
+        "ASAN_OPTIONS=",     "UBSAN_OPTIONS=",       "TSAN_OPTIONS="};
+    size_t count = 0;
+    for (char **variable = environ; *variable; variable++)
+        for (size_t i = 0; i < EFS_COUNT(kept) && count + 1 < capacity; i++)
+            if (strncmp(*variable, kept[i], strlen(kept[i])) == 0)
+                chosen[count++] = *variable;
+    chosen[count] = NULL;
+    return chosen;
+}
+
+/* Returns an errno. The program closes any other descriptor that it inherits. */
+static int spawn(char *program, int socket, pid_t *pid)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, socket, EFS_WIRE_DESCRIPTOR);
+    for (int standard = 0; standard <= STDERR_FILENO; standard++)
+        posix_spawn_file_actions_addopen(&actions, standard, "/dev/null", O_RDWR, 0);
+
+    posix_spawnattr_t attributes;
+    sigset_t none, every;
+    sigemptyset(&none);
+    sigfillset(&every);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &every);
+    /* A group of its own keeps the terminal's Ctrl-C from looking like a crash. */
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
+                                              POSIX_SPAWN_SETPGROUP);
+
+    char *environment[16];
+    int rc = posix_spawn(pid, program, &actions, &attributes, (char *[]){program, NULL},
+                         choose_environment(environment, EFS_COUNT(environment)));
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return rc;
+}
+
+static int start(struct efs_processes *all, struct efs_process *p, struct efs_error *err)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return efs_fail(err, -EIO, "cannot start " EFS_HDF5_PROGRAM ": %s; raise `ulimit -n`",
+                        strerror(errno));
+    int rc = spawn(all->program, ends[1], &p->pid);
+    close(ends[1]);
+    if (rc != 0) {
+        close(ends[0]);
+        return efs_fail(err, -EIO, "cannot start %s, which reads HDF5 files: %s; %s", all->program,
+                        strerror(rc),
+                        rc == EAGAIN ? "raise `ulimit -u`" : "install it beside epochfs");
+    }
+    pthread_mutex_lock(&all->lock);
+    p->socket = ends[0];
+    if (all->cancelled)
+        shutdown(p->socket, SHUT_WR);
+    pthread_mutex_unlock(&all->lock);
+    return 0;
+}
+
+/* The program ends its job and waits for it before it exits, so that no orphan is left. */
+static int stop(struct efs_process *p)
+{
+    shutdown(p->socket, SHUT_WR);
+    kill(p->pid, SIGCONT);
+    struct pollfd closed = {.fd = p->socket};
+    while (poll(&closed, 1, EXIT_PATIENCE_MS) < 0 && errno == EINTR) {
+    }
+    kill(p->pid, SIGKILL);
+    int status = 0;
+    while (waitpid(p->pid, &status, 0) < 0 && errno == EINTR) {
+    }
+    return status;
+}
+
+void efs_processes_cancel(struct efs_processes *all)
+{
+    pthread_mutex_lock(&all->lock);
+    all->cancelled = true;
+    for (unsigned i = 0; i < all->most; i++)
+        if (all->slots[i].process.socket >= 0)
+            shutdown(all->slots[i].process.socket, SHUT_WR);
+    pthread_cond_broadcast(&all->changed);
+    pthread_mutex_unlock(&all->lock);
+}
+
+bool efs_processes_cancelled(struct efs_processes *all)
+{
+    pthread_mutex_lock(&all->lock);
+    bool cancelled = all->cancelled;
+    pthread_mutex_unlock(&all->lock);
+    return cancelled;
+}
+
+void efs_processes_close(struct efs_processes *all)
+{
+    if (!all)
+        return;
+    efs_processes_cancel(all);
+    for (unsigned i = 0; i < all->most; i++)
+        if (all->slots[i].process.socket >= 0)
+            efs_processes_discard(all, &all->slots[i].process);
+    pthread_cond_destroy(&all->changed);
+    pthread_mutex_destroy(&all->lock);
+    free(all);
+}
+
+/* One that runs if there is any. */
+static struct slot *free_slot(struct efs_processes *all)
+{
+    struct slot *empty = NULL;
+    for (struct slot *slot = all->slots; slot < all->slots + all->most; slot++) {
+        if (!slot->taken && slot->process.socket >= 0)
+            return slot;
+        if (!slot->taken && !empty)
+            empty = slot;
+    }
+    return empty;
+}
+
+int efs_processes_take(struct efs_processes *all, struct efs_process **out, struct efs_error *err)
+{
+    struct slot *slot = NULL;
+    pthread_mutex_lock(&all->lock);
+    while (!all->cancelled && !(slot = free_slot(all)))
+        pthread_cond_wait(&all->changed, &all->lock);
+    if (slot)
+        slot->taken = true;
+    pthread_mutex_unlock(&all->lock);
+    if (!slot)
+        return efs_fail(err, -ECANCELED, "the mount is ending");
+    slot->process.used = slot->process.socket >= 0;
+    int rc = slot->process.used ? 0 : start(all, &slot->process, err);
+    if (rc < 0)
+        efs_processes_give_back(all, &slot->process);
+    else
+        *out = &slot->process;
+    return rc;
+}
+
+void efs_processes_give_back(struct efs_processes *all, struct efs_process *p)
+{
+    pthread_mutex_lock(&all->lock);
+    efs_container(p, struct slot, process)->taken = false;
+    pthread_cond_signal(&all->changed);
+    pthread_mutex_unlock(&all->lock);
+}
+
+int efs_processes_discard(struct efs_processes *all, struct efs_process *p)
+{
+    int status = stop(p);
+    pthread_mutex_lock(&all->lock);
+    close(p->socket);
+    p->socket = -1;
+    pthread_mutex_unlock(&all->lock);
+    efs_processes_give_back(all, p);
+    return status;
+}
