@@ -9,19 +9,18 @@ from __future__ import annotations
 import bisect
 import os
 import sys
-from typing import Any, Callable, Iterator, Sequence, Tuple
+from typing import Any, Callable, Iterator, Sequence
 
 from . import report
 from .examples import Lesson
 from .layouts import Chunked, Ranges
 from .lessons import lessons_of
 from .mounts import Mounts
+from .plans import Entry
 from .report import Unfollowable
 from .sequences import integers, pick, plain
 
 torch = sys.modules["torch"]
-
-Entry = Tuple[str, str, int, int]  # mount, path within it, offset, length or 0 for all
 
 _PROBED_SAMPLES = 32
 

@@ -100,9 +100,7 @@ class Epoch:
     def _plan_up_to(self, stop: int) -> None:
         indices = self._forecast.between(self._planned, stop)
         samples = self._files.entries(indices)
-        for position, entries in enumerate(samples, self._planned):
-            for entry in entries:
-                self._plans.add(position, *entry)
+        self._plans.add(self._planned, samples)
         if samples:
             self._entries_per_sample = sum(map(len, samples)) / len(samples)
         self._planned += len(indices)

@@ -8,13 +8,19 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import sys
 from collections import deque
 from itertools import islice
+from typing import Sequence, Tuple
 
 from . import control, report
 from .report import Unfollowable
 
+Entry = Tuple[str, str, int, int]  # mount, path within it, offset, length or 0 for all
+
 _PATH_MAX = 4096
+# As os.fsencode() has it, which is too slow to call for each sample.
+_ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 
 class Plans:
@@ -34,13 +40,16 @@ class Plans:
     def wanted(self) -> int:
         return max((plan.wanted for plan in self._plans.values()), default=0)
 
-    def add(self, position: int, mount: str, path: str, offset: int, length: int) -> None:
-        plan = self._plans.get(mount)
-        if plan is None:
-            if mount in self._failed:
-                return
-            plan = self._plans[mount] = _Plan(mount)
-        plan.add(position, os.fsencode(path), offset, length)
+    def add(self, start: int, samples: list[Sequence[Entry]]) -> None:
+        """Takes the entries of each sample from this position on."""
+        for position, entries in enumerate(samples, start):
+            for mount, path, offset, length in entries:
+                plan = self._plans.get(mount)
+                if plan is None:
+                    if mount in self._failed:
+                        continue
+                    plan = self._plans[mount] = _Plan(mount)
+                plan.add(position, path.encode(*_ENCODING), offset, length)
 
     def finish_before(self, position: int) -> None:
         for plan in self._plans.values():
