@@ -12,7 +12,7 @@ struct call {
     struct efs_caller caller;
     struct efs_link in_waiting, in_unadmitted;
     uint64_t began_us;
-    bool reader_waits, admitted;
+    bool reader_waits, begins_sample, admitted;
     int result;
     struct efs_waiter waiter; /* of a call that learns */
     struct efs_gather gather; /* of a read */
@@ -54,10 +54,9 @@ static void finish(struct call *call, int result)
     efs_list_remove(&call->waiter.link);
     if (call->reader_waits && --calls->stalled_readers == 0)
         calls->stall_us += efs_now_us() - calls->stall_began_us;
-    const struct efs_gather *g = &call->gather;
-    if (g->file && g->offset == 0) {
+    if (call->begins_sample) {
         calls->awaited_samples--;
-        calls->late_samples += result < 0 || g->origin_bytes > 0;
+        calls->late_samples += result < 0 || call->gather.missed;
     }
     if (result < 0)
         release(call, false);
@@ -71,6 +70,8 @@ static int result_for(const struct efs_error *failure)
 {
     if (failure->code == -ENOENT || failure->code == -ESTALE)
         return -ESTALE;
+    if (failure->code == -EBADMSG || failure->code == -EFBIG)
+        return -EBADMSG;
     return failure->code == -EACCES || failure->code == -ENOMEM ? failure->code : -EIO;
 }
 
@@ -148,7 +149,7 @@ static bool try_to_admit(struct call *call, bool first_in_line)
 }
 
 int efs_calls_read(struct efs_calls *calls, struct efs_node *file, uint64_t offset, uint64_t length,
-                   const struct efs_caller *caller, uint64_t now_us)
+                   bool begins_sample, const struct efs_caller *caller, uint64_t now_us)
 {
     struct call *call = begin(calls, caller, true, now_us);
     if (!call)
@@ -158,7 +159,8 @@ int efs_calls_read(struct efs_calls *calls, struct efs_node *file, uint64_t offs
                                        .length = length,
                                        .purpose = EFS_GATHER_READ,
                                        .ready = on_gathered};
-    calls->awaited_samples += offset == 0;
+    call->begins_sample = begins_sample;
+    calls->awaited_samples += begins_sample;
     if (calls->stopping)
         finish(call, -EIO);
     else if (!try_to_admit(call, efs_list_empty(&calls->unadmitted)))

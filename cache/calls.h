@@ -25,7 +25,7 @@ void efs_calls_init(struct efs_calls *calls, struct efs_fetcher *fetcher);
 int efs_calls_learn(struct efs_calls *calls, struct efs_node *node, bool reader_waits,
                     const struct efs_caller *caller, uint64_t now_us);
 int efs_calls_read(struct efs_calls *calls, struct efs_node *file, uint64_t offset, uint64_t length,
-                   const struct efs_caller *caller, uint64_t now_us);
+                   bool begins_sample, const struct efs_caller *caller, uint64_t now_us);
 
 /* Starts the reads that there is memory for. Part of the monitor's settling. */
 void efs_calls_admit(struct efs_calls *calls);

@@ -1,4 +1,4 @@
-/* Joins source, store, catalog, fetcher and scheduler under one monitor. */
+/* Joins source, store, catalog, fetcher, unpacking and scheduler under one monitor. */
 #include "cache/dataset.h"
 
 #include <semaphore.h>
@@ -9,6 +9,8 @@
 #include "cache/predict/progress.h"
 #include "cache/predict/refill.h"
 #include "cache/predict/scheduler.h"
+#include "cache/unpack/decoder.h"
+#include "cache/unpack/expander.h"
 #include "cache/util/clock.h"
 #include "cache/util/load.h"
 
@@ -24,6 +26,10 @@ struct efs_dataset {
     struct efs_fetcher fetcher;
     struct efs_scheduler scheduler;
     struct efs_calls calls;
+    struct efs_workshop
+        workshop; /* its formats, and the parts that the next two borrow, are ours */
+    struct efs_expander expander;
+    struct efs_bands bands;
     bool running;
     bool reading;  /* this section is the start of a read */
     bool updating; /* this section is a message to a plan, whose sender waits */
@@ -38,9 +44,10 @@ struct efs_dataset {
 };
 
 /* How --memory is divided. Reads may use all of `chunk_bytes`; read-ahead stops earlier, so that
- * they always find room. The last quarter is for connections, commits and queued plan entries. */
+ * they always find room. The last quarter is for decoding, connections, commits and queued plan
+ * entries. */
 struct budget {
-    uint64_t chunk_bytes, ahead_bytes, commit_bytes, plan_entries;
+    uint64_t chunk_bytes, ahead_bytes, scratch_bytes, commit_bytes, plan_entries;
     unsigned connections;
 };
 
@@ -49,6 +56,7 @@ static struct budget divide(uint64_t memory_bytes)
     return (struct budget){
         .chunk_bytes = memory_bytes / 4 * 3,
         .ahead_bytes = memory_bytes / 8 * 5,
+        .scratch_bytes = memory_bytes / 8,
         .commit_bytes = efs_min(memory_bytes / 16, 16 * EFS_MIB),
         .plan_entries = memory_bytes / 32 / sizeof(struct efs_plan_entry),
         .connections = efs_clamp(memory_bytes / (384 * EFS_KIB), 8, 256),
@@ -115,6 +123,25 @@ static void *keep_time(void *argument)
     }
 }
 
+static int open_unpacking(struct efs_dataset *d, const struct efs_dataset_config *config,
+                          struct efs_error *err)
+{
+    struct efs_formats_config formats = {config->memory_bytes, config->timeout_ms};
+    d->workshop.fetcher = &d->fetcher;
+    d->workshop.is_one_file = d->fetcher.source->is_one_file;
+    d->workshop.memory_bytes = config->memory_bytes;
+    d->expander.workshop = d->bands.workshop = &d->workshop;
+    d->bands.outlook = &d->scheduler.ahead.outlook;
+    d->fetcher.decoder = &d->bands.decoder;
+    d->expander.parts = d->bands.parts = efs_parts_open(&d->workshop);
+    if (!d->bands.parts)
+        return efs_fail_memory(err);
+    int rc = efs_formats_open(&formats, &d->workshop.formats, err);
+    if (rc < 0 || (rc = efs_expander_init(&d->expander, &config->unpack, err)) < 0)
+        return rc;
+    return efs_bands_init(&d->bands, divide(config->memory_bytes).scratch_bytes, err);
+}
+
 static int open_parts(struct efs_dataset *d, const struct efs_dataset_config *config,
                       struct efs_error *err)
 {
@@ -141,13 +168,15 @@ static int open_parts(struct efs_dataset *d, const struct efs_dataset_config *co
     _Static_assert(EFS_CACHE_SIZE_DEFAULT == EFS_STORE_SIZE_DEFAULT, "the size is passed on as is");
     if (config->cache_bytes > 0 && (rc = efs_store_open(&store, &f->store, err)) < 0)
         return rc;
-    if ((rc = efs_catalog_open(&d->monitor, f->source, &f->catalog, err)) < 0)
+    if ((rc = open_unpacking(d, config, err)) < 0 ||
+        (rc = efs_catalog_open(&d->monitor, f->source, &d->expander.unpacker, &f->catalog, err)) <
+            0)
         return rc;
 
     d->running = true;
     rc = efs_thread_start(&d->clock, "efs-clock", keep_time, d, err);
     d->clock_started = rc == 0;
-    return rc;
+    return rc < 0 ? rc : efs_expander_open_root(&d->expander, err);
 }
 
 int efs_dataset_open(const struct efs_dataset_config *config, struct efs_dataset **out,
@@ -185,6 +214,7 @@ void efs_dataset_stop(struct efs_dataset *d)
     /* Reads first: a push may be waiting for the pages of one. */
     efs_monitor_enter(&d->monitor);
     d->running = false;
+    d->workshop.stopping = true;
     efs_calls_stop(&d->calls);
     efs_monitor_leave(&d->monitor);
     efs_scheduler_stop(&d->scheduler);
@@ -197,11 +227,17 @@ void efs_dataset_close(struct efs_dataset *d)
     struct efs_fetcher *f = &d->fetcher;
     efs_dataset_stop(d);
     efs_fetcher_stop(f);
+    if (d->workshop.formats)
+        efs_formats_cancel(d->workshop.formats);
     if (f->source)
         f->source->ops->close(f->source);
+    efs_bands_free(&d->bands);
+    efs_expander_free(&d->expander);
+    efs_parts_close(d->bands.parts);
+    efs_formats_close(d->workshop.formats);
     efs_store_close(f->store);
-    efs_catalog_close(f->catalog);
     efs_fetcher_free(f);
+    efs_catalog_close(f->catalog);
     efs_scheduler_free(&d->scheduler);
     sem_destroy(&d->stop_clock);
     efs_monitor_destroy(&d->monitor);
@@ -211,6 +247,11 @@ void efs_dataset_close(struct efs_dataset *d)
 struct efs_node *efs_dataset_root(struct efs_dataset *d)
 {
     return efs_catalog_root(d->fetcher.catalog);
+}
+
+struct efs_strip *efs_dataset_strip(struct efs_dataset *d, uint32_t serial)
+{
+    return efs_strip_by_serial(efs_catalog_containers(d->fetcher.catalog), serial);
 }
 
 void efs_dataset_learn(struct efs_dataset *d, struct efs_node *node, enum efs_interest interest,
@@ -226,7 +267,7 @@ void efs_dataset_learn(struct efs_dataset *d, struct efs_node *node, enum efs_in
         efs_catalog_learn(catalog, node, false, NULL);
     /* Under a plan the sizes come with the bytes, so asking for them would double the requests. */
     if (d->running && reader_waits &&
-        (node->is_directory || efs_scheduler_plan_count(&d->scheduler) == 0))
+        (node->is_directory || node->layout || efs_scheduler_plan_count(&d->scheduler) == 0))
         efs_catalog_look_around(catalog, node, interest == EFS_WALKING);
     efs_monitor_leave(&d->monitor);
     if (rc < 0)
@@ -245,7 +286,8 @@ void efs_dataset_read(struct efs_dataset *d, struct efs_node *file, uint64_t off
     efs_monitor_enter(&d->monitor);
     uint64_t now_us = efs_now_us();
     d->reading = true;
-    int rc = efs_calls_read(&d->calls, file, offset, length, caller, now_us);
+    bool begins_sample = efs_progress_begins_sample(&d->scheduler.ahead, file, offset);
+    int rc = efs_calls_read(&d->calls, file, offset, length, begins_sample, caller, now_us);
     if (rc == 0 && d->running &&
         !efs_progress_read(&d->scheduler.ahead, file, offset, length, now_us))
         efs_guess_from_read(&d->scheduler, file, offset, length, now_us);
@@ -261,10 +303,10 @@ void efs_dataset_prepare(struct efs_dataset *d)
         source->ops->prepare(source);
 }
 
-void efs_dataset_opened(struct efs_dataset *d, struct efs_node *file)
+void efs_dataset_opened(struct efs_dataset *d, struct efs_item file)
 {
     efs_monitor_enter(&d->monitor);
-    efs_progress_opened(&d->scheduler.ahead, file);
+    efs_progress_opened(&d->scheduler.ahead, file.node, file.offset);
     efs_monitor_leave(&d->monitor);
 }
 
@@ -324,7 +366,7 @@ void efs_dataset_stats(struct efs_dataset *d, struct efs_dataset_stats *out)
         .plans = efs_scheduler_plan_count(&d->scheduler),
         .lead_bytes = ahead->lead_bytes,
         .peak_lead_bytes = ahead->peak_lead_bytes,
-        .memory_bytes = f->chunks.busy_bytes + f->chunks.idle_bytes,
+        .memory_bytes = efs_chunks_used_bytes(&f->chunks),
         .peak_memory_bytes = f->chunks.peak_bytes,
         .memory_limit_bytes = d->memory_bytes,
         .cache_bytes = usage.used_bytes,
@@ -332,6 +374,9 @@ void efs_dataset_stats(struct efs_dataset *d, struct efs_dataset_stats *out)
         .files = totals.files,
         .directories = totals.directories,
         .file_bytes = totals.bytes,
+        .indexes_built = d->workshop.indexes_built,
+        .indexes_loaded = d->workshop.indexes_loaded,
+        .bytes_decoded = d->workshop.bytes_decoded,
         .last_error = f->last_error,
     };
     efs_monitor_leave(&d->monitor);

@@ -1,12 +1,13 @@
 /* A read-through cache of one dataset: the front door of cache/.
  *
  * Any thread may call any function between open and close. None waits for the network: what may
- * take long is answered through an efs_caller. Walk the tree with cache/catalog/node.h. */
+ * take long is answered through an efs_caller. Walk the tree with cache/catalog/path.h. */
 #ifndef EFS_DATASET_H
 #define EFS_DATASET_H
 
-#include "cache/catalog/node.h"
+#include "cache/catalog/path.h"
 #include "cache/predict/order.h"
+#include "cache/unpack/options.h"
 #include "cache/util/error.h"
 
 #define EFS_MIN_MEMORY_BYTES (4 * EFS_MIB)
@@ -20,6 +21,7 @@ struct efs_dataset_config {
     uint64_t memory_bytes; /* at least EFS_MIN_MEMORY_BYTES */
     uint64_t timeout_ms;
     enum efs_prefetch prefetch;
+    struct efs_unpack_options unpack;
     struct efs_page_cache page_cache; /* or zero */
     /* Or NULL. Asked about every caller that has waited a while, several times a second and under
      * no lock. If it says true, that caller's calls are answered -EINTR. */
@@ -28,8 +30,9 @@ struct efs_dataset_config {
 
 struct efs_caller {
     /* Called exactly once, under no lock, perhaps before the call returns. It must not block. The
-     * result is 0, or -EIO, -EACCES, -ESTALE, -ENOMEM or -EINTR, whose cause has been logged. A
-     * read's bytes are all that it asked for up to the end of the file, and last for this call. */
+     * result is 0, or -EIO, -EACCES, -ESTALE, -ENOMEM, -EINTR or -EBADMSG (some of these very bytes
+     * cannot be decoded), whose cause has been logged. A read's bytes are all that it asked for up
+     * to the end of the file, and last for this call. */
     void (*answer)(void *context, int result, const struct iovec *bytes, size_t count);
     void *context;
     uint32_t id; /* for has_given_up */
@@ -38,6 +41,7 @@ struct efs_caller {
 struct efs_dataset;
 
 /* Fails within 10 s if the source or the cache cannot be used; -EINVAL for a malformed location.
+ * A source that is one container is indexed first, which may take longer.
  * Starts threads, so fork first. Keeps nothing that `config` points to. */
 int efs_dataset_open(const struct efs_dataset_config *config, struct efs_dataset **out,
                      struct efs_error *err);
@@ -49,6 +53,9 @@ void efs_dataset_stop(struct efs_dataset *d);
 void efs_dataset_close(struct efs_dataset *d);
 
 struct efs_node *efs_dataset_root(struct efs_dataset *d);
+
+/* The strip of that serial number, which must exist. */
+struct efs_strip *efs_dataset_strip(struct efs_dataset *d, uint32_t serial);
 
 enum efs_interest {
     EFS_PASSING,  /* a reader is on its way to a path */
@@ -68,7 +75,7 @@ void efs_dataset_read(struct efs_dataset *d, struct efs_node *file, uint64_t off
 void efs_dataset_prepare(struct efs_dataset *d);
 
 /* A hint that a reader has opened the file, for when its reads may not arrive here. */
-void efs_dataset_opened(struct efs_dataset *d, struct efs_node *file);
+void efs_dataset_opened(struct efs_dataset *d, struct efs_item file);
 
 /* A plan can be updated by its `owner`, and by a caller that says `privileged`. Updating returns 0,
  * -ENOENT (no such plan), -ENOSPC (more entries than it has room for) or -EINVAL. */
@@ -91,6 +98,7 @@ struct efs_dataset_stats {
     uint64_t plans, lead_bytes, peak_lead_bytes;
     uint64_t memory_bytes, peak_memory_bytes, memory_limit_bytes, cache_bytes, cache_limit_bytes;
     uint64_t files, directories, file_bytes;
+    uint64_t indexes_built, indexes_loaded, bytes_decoded;
     struct efs_error last_error;
 };
 

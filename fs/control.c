@@ -83,6 +83,14 @@ static void update_plan(struct control *c)
     efs_dataset_advance(dataset);
 }
 
+static struct efs_plan_entry entry_for(struct efs_item item,
+                                       const struct efs_control_record *record)
+{
+    uint64_t offset = efs_min(record->offset, item.size_bytes), rest = item.size_bytes - offset;
+    uint64_t length = record->length ? efs_min(record->length, rest) : rest;
+    return (struct efs_plan_entry){item.node, item.offset + offset, item.offset + offset + length};
+}
+
 /* Turns the records into entries. If that needs directories listed, it asks for all of them at once
  * and returns -EAGAIN with the first in *unlisted. */
 static int resolve_records(struct control *c, struct efs_node **unlisted)
@@ -97,19 +105,15 @@ static int resolve_records(struct control *c, struct efs_node **unlisted)
         if (left < sizeof record || record.path_length > left - sizeof record)
             return efs_fail(&c->error, -EINVAL, "a record is cut short; send whole records");
         at += sizeof record;
-        struct efs_node *node = NULL;
-        int rc = efs_node_walk(c->directory, at, record.path_length, &node);
+        struct efs_item item;
+        int rc = efs_path_follow(c->directory, at, record.path_length, &item);
         at += record.path_length;
         if (rc == -EAGAIN && *unlisted)
-            efs_dataset_learn(c->fs->dataset, node, EFS_PLANNING, NULL);
+            efs_dataset_learn(c->fs->dataset, item.node, EFS_PLANNING, NULL);
         else if (rc == -EAGAIN)
-            *unlisted = node;
-
-        struct efs_plan_entry *entry = &c->entries[c->count];
-        entry->file = rc == 0 && !node->is_directory ? node : NULL;
-        entry->offset = record.offset;
-        if (record.length == 0 || __builtin_add_overflow(record.offset, record.length, &entry->end))
-            entry->end = UINT64_MAX;
+            *unlisted = item.node;
+        c->entries[c->count] = rc == 0 && !item.node->is_directory ? entry_for(item, &record)
+                                                                   : (struct efs_plan_entry){0};
     }
     return *unlisted ? -EAGAIN : 0;
 }
@@ -124,7 +128,7 @@ static void append(void *context, int result, const struct iovec *bytes, size_t 
     int rc = result < 0 ? efs_fail(&c->error, result,
                                    "cannot list a directory of the plan: %s; `epochfs stats` "
                                    "gives the cause",
-                                   strerror(-result))
+                                   strerror(efs_fs_errno(result)))
                         : resolve_records(c, &unlisted);
     if (rc == 0) {
         update_plan(c);
@@ -184,7 +188,8 @@ void efs_control_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void
                        size_t input_size, size_t output_size)
 {
     struct efs_fs *fs = fuse_req_userdata(request);
-    struct efs_node *node = efs_fs_node(fs, id);
+    struct efs_item item = efs_fs_item(fs, id);
+    struct efs_node *node = item.node;
     (void)argument;
     (void)file;
     (void)flags;
@@ -194,7 +199,7 @@ void efs_control_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void
          * only sign that we get of a file which is then read from the page cache. */
         fuse_reply_err(request, ENOTTY);
         if (!node->is_directory)
-            efs_dataset_opened(fs->dataset, node);
+            efs_dataset_opened(fs->dataset, item);
         return;
     }
     if (!is_message(input, input_size)) {

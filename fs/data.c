@@ -1,8 +1,11 @@
 /* The FUSE side of file contents. */
 #include "fs/data.h"
 
+#include <limits.h>
+#include <linux/fuse.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cache/util/clock.h"
@@ -57,16 +60,38 @@ static int repeated_failure(const struct read *read)
     return error;
 }
 
+/* A write takes IOV_MAX pieces, headers included. The caller frees the copy; NULL without memory.
+ */
+#define MAX_PIECES (IOV_MAX - 2)
+static struct iovec join(const struct iovec *bytes, size_t count)
+{
+    struct iovec all = {0};
+    for (size_t i = 0; i < count; i++)
+        all.iov_len += bytes[i].iov_len;
+    char *at = all.iov_base = malloc(all.iov_len);
+    for (size_t i = 0; at && i < count; i++)
+        at = mempcpy(at, bytes[i].iov_base, bytes[i].iov_len);
+    return all;
+}
+
 static void answer_read(void *context, int result, const struct iovec *bytes, size_t count)
 {
     struct read *read = context;
-    if (result == 0) {
-        fuse_reply_iov(read->request, bytes, (int)count);
-    } else {
-        if (result != -EINTR)
-            remember_failure(read, -result);
-        fuse_reply_err(read->request, -result);
+    struct iovec all = {0};
+    if (result == 0 && count > MAX_PIECES) {
+        all = join(bytes, count);
+        bytes = &all;
+        count = 1;
+        result = all.iov_base ? 0 : -ENOMEM;
     }
+    /* Where only some of the bytes are damaged, the single page may well be sound. */
+    if (result < 0 && result != -EINTR && result != -EBADMSG)
+        remember_failure(read, -result);
+    if (result == 0)
+        fuse_reply_iov(read->request, bytes, (int)count);
+    else
+        fuse_reply_err(read->request, efs_fs_errno(result));
+    free(all.iov_base);
     free(read);
 }
 
@@ -84,29 +109,47 @@ void efs_data_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
     }
     *read = asked;
     struct efs_caller caller = efs_fs_caller(request, answer_read, read);
-    efs_dataset_read(fs->dataset, efs_fs_node(fs, id), asked.offset, size, &caller);
+    struct efs_item item = efs_fs_item(fs, id);
+    efs_dataset_read(fs->dataset, item.node, item.offset + asked.offset,
+                     efs_min(size, efs_less(item.size_bytes, asked.offset)), &caller);
 }
 
-/* Fails with -ENOENT for a file that the kernel has not been told of. */
+/* Fails with -ENOENT for a file that the kernel has not been told of. The message is written here
+ * because libfuse would first copy its pieces into one, and pieces need not end with a page. */
 static int push(void *context, struct efs_node *file, uint64_t offset, const struct iovec *bytes,
                 size_t count)
 {
     struct efs_fs *fs = context;
-    int rc = 0;
-    /* One at a time, because libfuse copies several buffers into one. */
-    for (size_t i = 0; i < count && rc == 0; offset += bytes[i++].iov_len) {
-        struct fuse_bufvec buffer = FUSE_BUFVEC_INIT(bytes[i].iov_len);
-        buffer.buf[0].mem = bytes[i].iov_base;
-        rc = fuse_lowlevel_notify_store(fs->session, efs_fs_id(file), (off_t)offset, &buffer,
-                                        FUSE_BUF_NO_SPLICE);
+    struct efs_item item = efs_item_at(file, offset);
+    struct iovec message[IOV_MAX], all = {0};
+    if (count > MAX_PIECES) {
+        all = join(bytes, count);
+        if (!all.iov_base)
+            return -ENOMEM;
+        bytes = &all;
+        count = 1;
     }
+    struct fuse_notify_store_out store = {.nodeid = efs_fs_id(item),
+                                          .offset = offset - item.offset};
+    for (size_t i = 0; i < count; i++) {
+        message[2 + i] = bytes[i];
+        store.size += (uint32_t)bytes[i].iov_len;
+    }
+    struct fuse_out_header header = {.len = sizeof header + sizeof store + store.size,
+                                     .error = FUSE_NOTIFY_STORE};
+    message[0] = (struct iovec){&header, sizeof header};
+    message[1] = (struct iovec){&store, sizeof store};
+    int rc = writev(fuse_session_fd(fs->session), message, (int)count + 2) < 0 ? -errno : 0;
+    free(all.iov_base);
     return rc;
 }
 
 static void evict(void *context, struct efs_node *file, uint64_t offset, uint64_t length)
 {
     struct efs_fs *fs = context;
-    fuse_lowlevel_notify_inval_inode(fs->session, efs_fs_id(file), (off_t)offset, (off_t)length);
+    struct efs_item item = efs_item_at(file, offset);
+    fuse_lowlevel_notify_inval_inode(fs->session, efs_fs_id(item), (off_t)(offset - item.offset),
+                                     (off_t)length);
 }
 
 struct efs_page_cache efs_data_page_cache(struct efs_fs *fs)

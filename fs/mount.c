@@ -38,6 +38,7 @@ static void on_init(void *fs, struct fuse_conn_info *connection)
     (void)fs;
     /* Every listing must bring its inodes along, because only those can be pushed to. */
     connection->want &= ~(FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_AUTO_INVAL_DATA);
+    connection->want |= connection->capable & FUSE_CAP_CACHE_SYMLINKS;
     connection->max_background = MAX_BACKGROUND;
     connection->congestion_threshold = MAX_BACKGROUND / 4 * 3;
 }
@@ -57,6 +58,7 @@ static const struct fuse_lowlevel_ops operations = {
     .opendir = on_open,
     .lookup = efs_names_lookup,
     .getattr = efs_names_getattr,
+    .readlink = efs_names_readlink,
     .readdirplus = efs_names_readdirplus,
     .statfs = efs_names_statfs,
     .read = efs_data_read,
@@ -187,12 +189,15 @@ static int start_threads(struct efs_mount *m, struct efs_error *err)
 }
 
 /* Large files read faster in larger pieces than the kernel's 128 KiB. Only root can ask for that,
- * and only after INIT, which lowers the value again. */
+ * and only after INIT, which lowers the value again. Inside a container, reading on past a row may
+ * cost a band. */
 static void widen_reads(struct efs_mount *m, const struct efs_mount_config *config)
 {
     struct timespec deadline = efs_timespec(efs_now_us() + EFS_SECOND);
     struct statx status;
-    if (!(config->dataset.prefetch & EFS_PREFETCH_SEQUENTIAL) ||
+    const struct efs_unpack_options *unpack = &config->dataset.unpack;
+    if (unpack->expand || unpack->flat_hdf5 || m->fs.root->layout ||
+        !(config->dataset.prefetch & EFS_PREFETCH_SEQUENTIAL) ||
         config->dataset.memory_bytes < 64 * WIDE_READ_BYTES ||
         efs_mount_is_descriptor(config->mountpoint) ||
         sem_clockwait(&m->first_answer, CLOCK_MONOTONIC, &deadline) < 0 ||

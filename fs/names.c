@@ -10,13 +10,27 @@
 /* Programs size their read buffers by it. Python's would be filled on every small read. */
 #define PREFERRED_READ_BYTES (32 * EFS_KIB)
 
-static struct stat attributes(const struct efs_fs *fs, const struct efs_node *node)
+static mode_t mode_of(const struct efs_node *node)
 {
-    uint64_t size_bytes = node->is_directory ? BLOCK_BYTES : node->size_bytes;
+    if (node->role == EFS_ROLE_LINK)
+        return S_IFLNK | 0777;
+    return node->is_directory ? S_IFDIR | 0755 : S_IFREG | 0644;
+}
+
+static ino_t number_of(struct efs_item item)
+{
+    fuse_ino_t id = efs_fs_id(item);
+    return id & EFS_ROW_ID ? id : item.node->number;
+}
+
+static struct stat attributes(const struct efs_fs *fs, struct efs_item item)
+{
+    const struct efs_node *node = item.node;
+    uint64_t size_bytes = node->is_directory ? BLOCK_BYTES : item.size_bytes;
     struct timespec modified = {.tv_sec = node->mtime_s ? node->mtime_s : fs->mounted_at};
     return (struct stat){
-        .st_ino = node->number,
-        .st_mode = node->is_directory ? S_IFDIR | 0755 : S_IFREG | 0644,
+        .st_ino = number_of(item),
+        .st_mode = mode_of(node),
         .st_nlink = 1, /* for a directory: "unknown", which find understands */
         .st_uid = fs->uid,
         .st_gid = fs->gid,
@@ -30,18 +44,18 @@ static struct stat attributes(const struct efs_fs *fs, const struct efs_node *no
 }
 
 /* A name and its type, without an id: the kernel will look it up if it wants more. */
-static struct fuse_entry_param bare_entry(const struct efs_node *node)
+static struct fuse_entry_param bare_entry(struct efs_item item)
 {
     return (struct fuse_entry_param){
-        .attr = {.st_ino = node->number, .st_mode = node->is_directory ? S_IFDIR : S_IFREG}};
+        .attr = {.st_ino = number_of(item), .st_mode = mode_of(item.node) & S_IFMT}};
 }
 
-static struct fuse_entry_param entry_for(const struct efs_fs *fs, const struct efs_node *node)
+static struct fuse_entry_param entry_for(const struct efs_fs *fs, struct efs_item item)
 {
-    if (node->size_bytes == EFS_SIZE_UNKNOWN)
-        return bare_entry(node);
-    return (struct fuse_entry_param){.ino = efs_fs_id(node),
-                                     .attr = attributes(fs, node),
+    if (item.size_bytes == EFS_SIZE_UNKNOWN)
+        return bare_entry(item);
+    return (struct fuse_entry_param){.ino = efs_fs_id(item),
+                                     .attr = attributes(fs, item),
                                      .attr_timeout = FOR_EVER_S,
                                      .entry_timeout = FOR_EVER_S};
 }
@@ -55,7 +69,7 @@ struct parked {
     char name[]; /* of a lookup; empty for a readdir */
 };
 
-static void reply_with_children(fuse_req_t request, const struct efs_node *directory, size_t size,
+static void reply_with_children(fuse_req_t request, struct efs_node *directory, size_t size,
                                 off_t offset);
 
 static void resume(void *context, int result, const struct iovec *bytes, size_t count)
@@ -64,12 +78,12 @@ static void resume(void *context, int result, const struct iovec *bytes, size_t 
     (void)bytes;
     (void)count;
     if (result < 0)
-        fuse_reply_err(p->request, -result);
+        fuse_reply_err(p->request, efs_fs_errno(result));
     else if (p->name[0])
         efs_names_lookup(p->request, p->id, p->name);
     else
-        reply_with_children(p->request, efs_fs_node(fuse_req_userdata(p->request), p->id), p->size,
-                            p->offset);
+        reply_with_children(p->request, efs_fs_item(fuse_req_userdata(p->request), p->id).node,
+                            p->size, p->offset);
     free(p);
 }
 
@@ -91,7 +105,7 @@ static void park(const struct parked *arguments, const char *name, struct efs_no
 void efs_names_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
     struct efs_fs *fs = fuse_req_userdata(request);
-    struct efs_node *directory = efs_fs_node(fs, parent);
+    struct efs_node *directory = efs_fs_item(fs, parent).node;
     struct parked later = {.request = request, .id = parent};
     size_t length = strlen(name);
     if (length > EFS_NAME_MAX) {
@@ -102,42 +116,60 @@ void efs_names_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
         park(&later, name, directory);
         return;
     }
-    struct efs_node *node = efs_node_child(directory, name, length);
-    if (node && node->size_bytes == EFS_SIZE_UNKNOWN) {
-        park(&later, name, node);
+    struct efs_item item = efs_path_child(directory, name, length);
+    if (item.size_bytes == EFS_SIZE_UNKNOWN) {
+        park(&later, name, item.node);
         return;
     }
     /* An entry without an id lets the kernel remember that the name is absent. */
     struct fuse_entry_param absent = {.entry_timeout = FOR_EVER_S};
-    struct fuse_entry_param entry = node ? entry_for(fs, node) : absent;
+    struct fuse_entry_param entry = item.node ? entry_for(fs, item) : absent;
     fuse_reply_entry(request, &entry);
 }
 
 void efs_names_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
 {
     struct efs_fs *fs = fuse_req_userdata(request);
-    struct stat status = attributes(fs, efs_fs_node(fs, id));
+    struct stat status = attributes(fs, efs_fs_item(fs, id));
     (void)file;
     fuse_reply_attr(request, &status, FOR_EVER_S);
 }
 
+void efs_names_readlink(fuse_req_t request, fuse_ino_t id)
+{
+    fuse_reply_readlink(request,
+                        efs_path_link_target(efs_fs_item(fuse_req_userdata(request), id).node));
+}
+
 /* Positions 0 and 1 are "." and "..", and the children follow. */
-static void reply_with_children(fuse_req_t request, const struct efs_node *directory, size_t size,
+static void reply_with_children(fuse_req_t request, struct efs_node *directory, size_t size,
                                 off_t offset)
 {
     const struct efs_fs *fs = fuse_req_userdata(request);
-    const struct efs_children *children = directory->children;
-    const struct efs_node *dots[] = {directory, directory->parent ? directory->parent : directory};
+    struct efs_children *children = directory->children;
+    struct efs_strip *strip = efs_strip_of(directory);
+    struct efs_node *dots[] = {directory, directory->parent ? directory->parent : directory};
+    uint64_t count = strip ? strip->rows.count : children->count;
     char *reply = malloc(size);
     if (!reply) {
         fuse_reply_err(request, ENOMEM);
         return;
     }
     size_t used = 0;
-    for (uint64_t at = (uint64_t)offset; at < children->count + 2; at++) {
-        const struct efs_node *node = at < 2 ? dots[at] : &children->nodes[at - 2];
-        const char *name = at == 0 ? "." : at == 1 ? ".." : node->name;
-        struct fuse_entry_param entry = at < 2 ? bare_entry(node) : entry_for(fs, node);
+    for (uint64_t at = (uint64_t)offset; at < count + 2; at++) {
+        char row_name[EFS_ROW_NAME_BYTES];
+        const char *name = row_name;
+        struct fuse_entry_param entry;
+        if (at < 2) {
+            name = at == 0 ? "." : "..";
+            entry = bare_entry(efs_item_at(dots[at], 0));
+        } else if (strip) {
+            efs_strip_name(strip, at - 2, row_name);
+            entry = entry_for(fs, efs_strip_item(strip, at - 2));
+        } else {
+            name = children->nodes[at - 2].name;
+            entry = entry_for(fs, efs_item_at(&children->nodes[at - 2], 0));
+        }
         size_t needed =
             fuse_add_direntry_plus(request, reply + used, size - used, name, &entry, (off_t)at + 1);
         if (needed > size - used)
@@ -151,7 +183,7 @@ static void reply_with_children(fuse_req_t request, const struct efs_node *direc
 void efs_names_readdirplus(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
                            struct fuse_file_info *file)
 {
-    struct efs_node *directory = efs_fs_node(fuse_req_userdata(request), id);
+    struct efs_node *directory = efs_fs_item(fuse_req_userdata(request), id).node;
     struct parked later = {.request = request, .id = id, .size = size, .offset = offset};
     (void)file;
     /* The dataset hears of every beginning, so that it can stay ahead of a walk. */

@@ -6,6 +6,7 @@
 
 void efs_names_lookup(fuse_req_t request, fuse_ino_t parent, const char *name);
 void efs_names_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file);
+void efs_names_readlink(fuse_req_t request, fuse_ino_t id);
 void efs_names_readdirplus(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
                            struct fuse_file_info *file);
 void efs_names_statfs(fuse_req_t request, fuse_ino_t id);

@@ -19,15 +19,32 @@ struct efs_fs {
     const char *log_path; /* NULL when logging to the terminal */
 };
 
-/* Nodes outlive the mount, so the kernel's id for one is its address, and lookups need no count. */
-static inline struct efs_node *efs_fs_node(const struct efs_fs *fs, fuse_ino_t id)
+/* Nodes outlive the mount, so the kernel's id for one is its address, and lookups need no count. A
+ * row has no node: its id is this bit, its strip's serial number and its place. */
+#define EFS_ROW_ID (UINT64_C(1) << 63)
+_Static_assert(EFS_INDEX_MAX_ROWS << EFS_STRIP_BITS == EFS_ROW_ID, "the three must fit");
+
+static inline struct efs_item efs_fs_item(const struct efs_fs *fs, fuse_ino_t id)
 {
-    return id == FUSE_ROOT_ID ? fs->root : (struct efs_node *)(uintptr_t)id;
+    if (id & EFS_ROW_ID)
+        return efs_strip_item(
+            efs_dataset_strip(fs->dataset, (id - EFS_ROW_ID) / EFS_INDEX_MAX_ROWS),
+            id % EFS_INDEX_MAX_ROWS);
+    return efs_item_at(id == FUSE_ROOT_ID ? fs->root : (struct efs_node *)(uintptr_t)id, 0);
 }
 
-static inline fuse_ino_t efs_fs_id(const struct efs_node *node)
+static inline fuse_ino_t efs_fs_id(struct efs_item item)
 {
-    return node->parent ? (uintptr_t)node : FUSE_ROOT_ID;
+    const struct efs_strip *strip = item.node->is_directory ? NULL : efs_strip_of(item.node);
+    if (strip)
+        return EFS_ROW_ID + strip->serial * EFS_INDEX_MAX_ROWS + item.offset / strip->stride_bytes;
+    return item.node->parent ? (uintptr_t)item.node : FUSE_ROOT_ID;
+}
+
+/* The errno for a failed call. Programs know what to make of EIO. */
+static inline int efs_fs_errno(int result)
+{
+    return result == -EBADMSG ? EIO : -result;
 }
 
 /* A caller that answers `request` later, and may be interrupted meanwhile. */

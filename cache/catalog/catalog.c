@@ -3,12 +3,13 @@
 
 #include <stdlib.h>
 
-#include "cache/util/table.h"
+#include "cache/catalog/rows.h"
 
 enum {
     MAX_QUERIES_AHEAD = 128, /* under way at once, with nobody waiting */
     SIBLINGS_AT_FIRST = 32,
     SIBLINGS = 64,
+    SIBLING_CONTAINERS = 8, /* indexing one may take all its bytes */
     SIBLINGS_SEARCHED = 4096,
     FILES_BEFORE_A_SCAN = 4, /* a look at fewer files of a directory asks about no others */
 };
@@ -16,18 +17,20 @@ enum {
 struct efs_catalog {
     struct efs_monitor *monitor;
     struct efs_source *source;
+    struct efs_unpacker *unpacker;
     _Atomic uint64_t next_number;
 
     /* Guarded by the monitor. */
     struct efs_node root;
     struct efs_table queries; /* by node */
+    struct efs_containers containers;
     struct efs_catalog_totals totals;
 };
 
 struct query {
     struct efs_table_entry entry;
     struct efs_catalog *catalog;
-    struct efs_node *node;
+    struct efs_inquiry inquiry;
     struct efs_link waiters;
     char *path;
     struct efs_listing listing;
@@ -35,20 +38,19 @@ struct query {
 };
 
 int efs_catalog_open(struct efs_monitor *monitor, struct efs_source *source,
-                     struct efs_catalog **out, struct efs_error *err)
+                     struct efs_unpacker *unpacker, struct efs_catalog **out, struct efs_error *err)
 {
-    struct efs_catalog *c = malloc(sizeof *c);
+    struct efs_catalog *c = calloc(1, sizeof *c);
     if (!c)
         return efs_fail_memory(err);
-    *c = (struct efs_catalog){
-        .monitor = monitor,
-        .source = source,
-        .next_number = 2,
-        .root = {.name = "", .number = 1, .is_directory = true},
-        .totals.directories = 1,
-    };
-    if (efs_table_init(&c->queries) < 0) {
-        free(c);
+    c->monitor = monitor;
+    c->source = source;
+    c->unpacker = unpacker;
+    c->next_number = 2;
+    c->root = (struct efs_node){.name = "", .number = 1, .is_directory = true};
+    c->totals.directories = 1;
+    if (efs_table_init(&c->queries) < 0 || efs_containers_init(&c->containers) < 0) {
+        efs_catalog_close(c);
         return efs_fail_memory(err);
     }
     *out = c;
@@ -60,6 +62,7 @@ void efs_catalog_close(struct efs_catalog *c)
     if (!c)
         return;
     efs_children_free(c->root.children);
+    efs_containers_free(&c->containers);
     efs_table_free(&c->queries);
     free(c);
 }
@@ -74,9 +77,31 @@ struct efs_catalog_totals efs_catalog_totals(const struct efs_catalog *c)
     return c->totals;
 }
 
+struct efs_containers *efs_catalog_containers(struct efs_catalog *c)
+{
+    return &c->containers;
+}
+
+_Atomic uint64_t *efs_catalog_next_number(struct efs_catalog *c)
+{
+    return &c->next_number;
+}
+
+void efs_catalog_lift(struct efs_catalog *c)
+{
+    struct efs_children *children = c->root.children;
+    c->root.layout = children->nodes[0].layout;
+    c->root.children = NULL;
+    c->totals = (struct efs_catalog_totals){.directories = 1};
+    efs_children_free(children);
+}
+
 bool efs_catalog_knows(const struct efs_node *node)
 {
-    return node->is_directory ? node->children != NULL : node->version != EFS_VERSION_UNKNOWN;
+    if (node->is_directory)
+        return node->children != NULL;
+    return node->layout ? node->size_bytes != EFS_SIZE_UNKNOWN
+                        : node->version != EFS_VERSION_UNKNOWN;
 }
 
 static struct query *find_query(const struct efs_catalog *c, const struct efs_node *node)
@@ -105,7 +130,7 @@ int efs_catalog_pin(struct efs_catalog *c, struct efs_node *file,
     if (!sized) {
         file->mtime_s = info->mtime_s;
         file->size_bytes = info->size_bytes;
-        c->totals.bytes += info->size_bytes;
+        c->totals.bytes += file->role == EFS_ROLE_PLAIN ? info->size_bytes : 0;
     }
     /* A read of the file may have brought the answer before the query did. */
     struct query *q = find_query(c, file);
@@ -114,11 +139,10 @@ int efs_catalog_pin(struct efs_catalog *c, struct efs_node *file,
     return 0;
 }
 
-static void end_query(struct query *q)
+static void end_query(struct query *q, const struct efs_error *error)
 {
-    const struct efs_error *error = &q->request.error;
     efs_table_remove(&q->catalog->queries, &q->entry);
-    q->node->unreadable = error->code < 0;
+    q->inquiry.node->unreadable = error->code < 0;
     efs_wake_all(&q->waiters, error->code < 0 ? error : NULL);
     free(q->path);
     free(q);
@@ -130,48 +154,84 @@ static void on_stat(struct efs_request *r)
     struct efs_catalog *c = q->catalog;
     efs_monitor_enter(c->monitor);
     if (r->error.code == 0)
-        efs_catalog_pin(c, q->node, &r->info, &r->error);
-    end_query(q);
+        efs_catalog_pin(c, q->inquiry.node, &r->info, &r->error);
+    end_query(q, &r->error);
     efs_monitor_leave(c->monitor);
 }
 
-static struct efs_catalog_totals add_up(const struct efs_listing *listing)
+static struct efs_catalog_totals add_up(const struct efs_node *directory,
+                                        const struct efs_children *children)
 {
+    const struct efs_strip *strip = efs_strip_of(directory);
+    if (strip)
+        return (struct efs_catalog_totals){.files = strip->rows.count,
+                                           .bytes = strip->rows.count * strip->file_bytes};
     struct efs_catalog_totals totals = {0};
-    for (size_t i = 0; i < listing->count; i++) {
-        const struct efs_listing_entry *entry = &listing->entries[i];
-        totals.directories += entry->is_directory;
-        totals.files += !entry->is_directory;
-        if (!entry->is_directory && entry->info.size_bytes != EFS_SIZE_UNKNOWN)
-            totals.bytes += entry->info.size_bytes;
+    for (size_t i = 0; i < children->count; i++) {
+        const struct efs_node *node = &children->nodes[i];
+        totals.directories += node->is_directory;
+        totals.files += !node->is_directory;
+        if (node->size_bytes != EFS_SIZE_UNKNOWN)
+            totals.bytes += node->size_bytes;
     }
     return totals;
+}
+
+static void on_children(struct efs_inquiry *inquiry)
+{
+    struct query *q = efs_container(inquiry, struct query, inquiry);
+    struct efs_catalog *c = q->catalog;
+    struct efs_catalog_totals added = {0};
+    if (inquiry->error.code == 0) {
+        added = add_up(inquiry->node, inquiry->children);
+    } else {
+        efs_children_free(inquiry->children);
+        inquiry->children = NULL;
+    }
+    efs_monitor_enter(c->monitor);
+    inquiry->node->children = inquiry->children;
+    c->totals.files += added.files;
+    c->totals.directories += added.directories;
+    c->totals.bytes += added.bytes;
+    end_query(q, &inquiry->error);
+    efs_monitor_leave(c->monitor);
+}
+
+static void on_entry(struct efs_inquiry *inquiry)
+{
+    struct query *q = efs_container(inquiry, struct query, inquiry);
+    struct efs_catalog *c = q->catalog;
+    struct efs_node *file = inquiry->node;
+    efs_monitor_enter(c->monitor);
+    if (inquiry->error.code == 0) {
+        const struct efs_layout *layout = file->layout;
+        const struct efs_node *object = &layout->container->object;
+        file->mtime_s = object->mtime_s;
+        file->size_bytes = layout->entry ? layout->entry->size_bytes : object->size_bytes;
+        c->totals.bytes += file->size_bytes;
+    }
+    end_query(q, &inquiry->error);
+    efs_monitor_leave(c->monitor);
 }
 
 static void on_listing(struct efs_request *r)
 {
     struct query *q = efs_container(r, struct query, request);
     struct efs_catalog *c = q->catalog;
-    struct efs_children *children = NULL;
-    struct efs_catalog_totals added = {0};
+    struct efs_inquiry *inquiry = &q->inquiry;
+    inquiry->error = r->error;
     if (r->error.code == 0) {
         efs_listing_settle(&q->listing);
         uint64_t first_number = atomic_fetch_add(&c->next_number, q->listing.count);
-        children = efs_children_make(q->node, &q->listing, first_number);
-        if (children)
-            added = add_up(&q->listing);
-        else
-            efs_fail_memory(&r->error);
+        inquiry->children = efs_children_make(inquiry->node, &q->listing, first_number);
+        if (!inquiry->children)
+            efs_fail_memory(&inquiry->error);
     }
     efs_listing_free(&q->listing);
-
-    efs_monitor_enter(c->monitor);
-    q->node->children = children;
-    c->totals.files += added.files;
-    c->totals.directories += added.directories;
-    c->totals.bytes += added.bytes;
-    end_query(q);
-    efs_monitor_leave(c->monitor);
+    if (inquiry->children)
+        c->unpacker->review(c->unpacker, inquiry);
+    else
+        on_children(inquiry);
 }
 
 static struct query *start_query(struct efs_catalog *c, struct efs_node *node, bool urgent)
@@ -183,17 +243,26 @@ static struct query *start_query(struct efs_catalog *c, struct efs_node *node, b
         free(path);
         return NULL;
     }
-    *q = (struct query){.catalog = c, .node = node, .path = path, .listing.directory = path};
-    q->request = (struct efs_request){
-        .kind = node->is_directory ? EFS_REQUEST_LIST : EFS_REQUEST_STAT,
+    *q = (struct query){
+        .catalog = c,
+        .inquiry = {.unpacker = c->unpacker,
+                    .node = node,
+                    .urgent = urgent,
+                    .done = node->is_directory ? on_children : on_entry},
         .path = path,
-        .urgent = urgent,
-        .listing = &q->listing,
-        .done = node->is_directory ? on_listing : on_stat,
+        .listing.directory = path,
+        .request = {.kind = node->is_directory ? EFS_REQUEST_LIST : EFS_REQUEST_STAT,
+                    .path = path,
+                    .urgent = urgent,
+                    .listing = &q->listing,
+                    .done = node->is_directory ? on_listing : on_stat},
     };
     efs_list_init(&q->waiters);
     efs_table_add(&c->queries, &q->entry, node, 0);
-    c->source->ops->submit(c->source, &q->request);
+    if (node->layout)
+        c->unpacker->learn(c->unpacker, &q->inquiry);
+    else
+        c->source->ops->submit(c->source, &q->request);
     return q;
 }
 
@@ -219,13 +288,14 @@ static unsigned siblings_due(struct efs_node *node, struct efs_children *sibling
         return 0;
     node->visited = true;
     if (++siblings->directories_asked > 2)
-        return SIBLINGS;
-    return walking ? SIBLINGS_AT_FIRST : 0;
+        return node->layout ? SIBLING_CONTAINERS : SIBLINGS;
+    return walking && !node->layout ? SIBLINGS_AT_FIRST : 0;
 }
 
 void efs_catalog_look_around(struct efs_catalog *c, struct efs_node *node, bool walking)
 {
-    if (!node->parent)
+    /* What lies inside a container costs no round trip, or else far more than one. */
+    if (!node->parent || node->parent->layout || node->role != EFS_ROLE_PLAIN)
         return;
     struct efs_children *siblings = node->parent->children;
     size_t at = (size_t)(node - siblings->nodes), count = siblings->count;
@@ -239,7 +309,7 @@ void efs_catalog_look_around(struct efs_catalog *c, struct efs_node *node, bool 
     for (size_t searched = 1; due > 0 && searched < efs_min(count, SIBLINGS_SEARCHED); searched++) {
         at = (at + stride) % count;
         struct efs_node *sibling = &siblings->nodes[at];
-        if (sibling->is_directory != node->is_directory ||
+        if (sibling->is_directory != node->is_directory || !sibling->layout != !node->layout ||
             (!sibling->is_directory && sibling->size_bytes == 0))
             continue;
         bool needed =

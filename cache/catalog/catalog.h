@@ -3,7 +3,7 @@
 #ifndef EFS_CATALOG_CATALOG_H
 #define EFS_CATALOG_CATALOG_H
 
-#include "cache/catalog/node.h"
+#include "cache/catalog/container.h"
 #include "cache/source/source.h"
 #include "cache/util/monitor.h"
 
@@ -13,16 +13,43 @@ struct efs_catalog_totals {
     uint64_t files, directories, bytes; /* as far as they are known */
 };
 
+/* A question for the unpacker about a node. */
+struct efs_inquiry {
+    struct efs_unpacker *unpacker;
+    struct efs_task task; /* for its use */
+    struct efs_node *node;
+    bool urgent;
+    struct efs_children *children; /* of a directory, and not yet part of the tree */
+    struct efs_error error;
+    void (*done)(struct efs_inquiry *inquiry); /* under no lock */
+};
+
+/* Looks inside containers. Neither function waits, and each leads to one call of `done`. */
+struct efs_unpacker {
+    /* Under no lock. Gives a layout to those of the `children` that are containers. */
+    void (*review)(struct efs_unpacker *u, struct efs_inquiry *inquiry);
+    /* Under the monitor. Finds the `children` of a directory that has a layout, or the entry of
+     * such a file. */
+    void (*learn)(struct efs_unpacker *u, struct efs_inquiry *inquiry);
+};
+
 int efs_catalog_open(struct efs_monitor *monitor, struct efs_source *source,
-                     struct efs_catalog **out, struct efs_error *err);
+                     struct efs_unpacker *unpacker, struct efs_catalog **out,
+                     struct efs_error *err);
 
 /* After the source is closed. Takes NULL. */
 void efs_catalog_close(struct efs_catalog *c);
 
 struct efs_node *efs_catalog_root(struct efs_catalog *c);
+struct efs_containers *efs_catalog_containers(struct efs_catalog *c);
+_Atomic uint64_t *efs_catalog_next_number(struct efs_catalog *c);
 struct efs_catalog_totals efs_catalog_totals(const struct efs_catalog *c);
 
-/* Whether a directory is listed, or a file's size and version are known. */
+/* Makes the root stand for its only child, a container, and so unlisted again. Nobody else may have
+ * seen the tree yet. */
+void efs_catalog_lift(struct efs_catalog *c);
+
+/* Whether a directory is listed, or a file's size is known, and an object's version too. */
 bool efs_catalog_knows(const struct efs_node *node);
 
 /* Asks the source about a node that is not known, and wakes `waiter`, which may be NULL, once it is

@@ -59,30 +59,6 @@ struct efs_node *efs_node_child(const struct efs_node *directory, const char *na
     return NULL;
 }
 
-int efs_node_walk(struct efs_node *from, const char *path, size_t length, struct efs_node **out)
-{
-    struct efs_node *node = from;
-    for (size_t at = 0; at < length;) {
-        const char *name = path + at, *slash = memchr(name, '/', length - at);
-        size_t name_length = slash ? (size_t)(slash - name) : length - at;
-        at += name_length + 1;
-        if (!node->is_directory)
-            return -ENOENT;
-        if (name_length <= 2 && memcmp(name, "..", name_length) == 0) {
-            node = name_length == 2 ? node->parent : node;
-        } else if (node->children) {
-            node = efs_node_child(node, name, name_length);
-        } else {
-            *out = node;
-            return -EAGAIN;
-        }
-        if (!node)
-            return -ENOENT;
-    }
-    *out = node;
-    return 0;
-}
-
 char *efs_node_path(const struct efs_node *node)
 {
     size_t length = 0;

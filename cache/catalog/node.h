@@ -12,17 +12,27 @@
 struct efs_layout;
 struct efs_children;
 
+/* The unit in which the page cache takes bytes. */
+#define EFS_PAGE_BYTES 4096
+
+enum efs_role {
+    EFS_ROLE_PLAIN,
+    EFS_ROLE_LINK,
+    /* Not in the tree: objects that files inside a container are made of. */
+    EFS_ROLE_CONTAINER,
+    EFS_ROLE_VIEW,
+};
+
 struct efs_node {
     struct efs_node *parent; /* NULL at the root */
     const char *name;
     uint64_t number;             /* unique in the catalog; the root's is 1 */
     _Atomic uint64_t size_bytes; /* of a file; EFS_SIZE_UNKNOWN until it is measured */
     _Atomic int64_t mtime_s;     /* final once the size is known; 0 if the source gives none */
-    union {
-        struct efs_children *_Atomic children; /* of a directory; NULL until it is listed */
-        const struct efs_layout *layout;       /* of a file; NULL if it is one whole object */
-    };
+    struct efs_children *_Atomic children; /* of a directory; NULL until it is listed */
+    struct efs_layout *layout;             /* NULL for what the source has by this name */
     bool is_directory;
+    uint8_t role;
 
     /* Guarded by the monitor. */
     bool visited;    /* a reader has listed it */
@@ -52,11 +62,6 @@ void efs_children_free(struct efs_children *children);
 
 /* The child of a listed directory, or NULL. */
 struct efs_node *efs_node_child(const struct efs_node *directory, const char *name, size_t length);
-
-/* Follows a relative path, in which "." and ".." and repeated slashes mean what they usually do.
- * Returns 0 with the node in *out, -ENOENT, or -EAGAIN with the directory that must be listed
- * first in *out. */
-int efs_node_walk(struct efs_node *from, const char *path, size_t length, struct efs_node **out);
 
 /* The path below the root, as a source takes it. The caller frees it. NULL without memory. */
 char *efs_node_path(const struct efs_node *node);

@@ -3,11 +3,6 @@
 
 #include <stdlib.h>
 
-static uint64_t cost(uint64_t length)
-{
-    return length + sizeof(struct efs_chunk);
-}
-
 static void destroy(struct efs_chunk *chunk)
 {
     if (chunk->state != EFS_CHUNK_FAILED)
@@ -16,12 +11,26 @@ static void destroy(struct efs_chunk *chunk)
     free(chunk);
 }
 
+/* The list that an unpinned chunk is in goes by its due, so change that only while it is pinned. */
+static void unlist(struct efs_chunk *chunk)
+{
+    efs_list_remove(&chunk->idle);
+    *(chunk->due.plan ? &chunk->set->kept_bytes : &chunk->set->idle_bytes) -=
+        efs_chunk_cost(chunk->length);
+}
+
+uint64_t efs_chunks_used_bytes(const struct efs_chunks *set)
+{
+    return set->busy_bytes + set->idle_bytes + set->kept_bytes;
+}
+
 static void shed_idle(struct efs_chunks *set, uint64_t limit_bytes)
 {
-    struct efs_link *link;
-    while (set->busy_bytes + set->idle_bytes > limit_bytes && (link = efs_list_pop(&set->idle))) {
+    while (efs_chunks_used_bytes(set) > limit_bytes && set->idle_bytes + set->kept_bytes > 0) {
+        struct efs_link *link =
+            efs_list_pop(set->idle_bytes > 0 ? &set->idle : set->kept.prev->prev);
         struct efs_chunk *chunk = efs_container(link, struct efs_chunk, idle);
-        set->idle_bytes -= cost(chunk->length);
+        unlist(chunk);
         destroy(chunk);
     }
 }
@@ -30,6 +39,7 @@ int efs_chunks_init(struct efs_chunks *set, uint64_t limit_bytes)
 {
     *set = (struct efs_chunks){.limit_bytes = limit_bytes};
     efs_list_init(&set->idle);
+    efs_list_init(&set->kept);
     return efs_table_init(&set->table);
 }
 
@@ -43,17 +53,12 @@ void efs_chunks_reserve(struct efs_chunks *set, uint64_t bytes)
 {
     set->busy_bytes += bytes;
     shed_idle(set, set->limit_bytes);
-    set->peak_bytes = efs_max(set->peak_bytes, set->busy_bytes + set->idle_bytes);
+    set->peak_bytes = efs_max(set->peak_bytes, efs_chunks_used_bytes(set));
 }
 
 void efs_chunks_unreserve(struct efs_chunks *set, uint64_t bytes)
 {
     set->busy_bytes -= bytes;
-}
-
-uint64_t efs_chunk_length(const struct efs_node *object, uint64_t index)
-{
-    return efs_min(object->size_bytes - index * EFS_CHUNK_BYTES, EFS_CHUNK_BYTES);
 }
 
 struct efs_chunk *efs_chunks_find(const struct efs_chunks *set, const struct efs_node *object,
@@ -67,7 +72,7 @@ uint64_t efs_chunks_cost(const struct efs_chunks *set, const struct efs_node *ob
                          uint64_t index)
 {
     const struct efs_chunk *chunk = efs_chunks_find(set, object, index);
-    return chunk && chunk->pins ? 0 : cost(efs_chunk_length(object, index));
+    return chunk && chunk->pins ? 0 : efs_chunk_cost(efs_grid_chunk(object, index).length);
 }
 
 struct efs_chunk *efs_chunks_add(struct efs_chunks *set, struct efs_node *object, uint64_t index)
@@ -75,17 +80,18 @@ struct efs_chunk *efs_chunks_add(struct efs_chunks *set, struct efs_node *object
     struct efs_chunk *chunk = malloc(sizeof *chunk);
     if (!chunk)
         return NULL;
-    *chunk = (struct efs_chunk){.set = set, .pins = 1, .length = efs_chunk_length(object, index)};
+    *chunk =
+        (struct efs_chunk){.set = set, .pins = 1, .length = efs_grid_chunk(object, index).length};
     efs_list_init(&chunk->loaded);
     efs_list_init(&chunk->stored);
-    efs_chunks_reserve(set, cost(chunk->length));
+    efs_chunks_reserve(set, efs_chunk_cost(chunk->length));
     efs_table_add(&set->table, &chunk->entry, object, index);
     return chunk;
 }
 
 void efs_chunk_fit(struct efs_chunk *chunk)
 {
-    uint64_t length = efs_chunk_length(chunk->entry.owner, chunk->entry.number);
+    uint64_t length = efs_grid_chunk(chunk->entry.owner, chunk->entry.number).length;
     if (length < chunk->length) {
         efs_chunks_unreserve(chunk->set, chunk->length - length);
         chunk->length = length;
@@ -116,9 +122,8 @@ void efs_chunk_pin(struct efs_chunk *chunk)
 {
     if (chunk->pins++ > 0)
         return;
-    efs_list_remove(&chunk->idle);
-    chunk->set->idle_bytes -= cost(chunk->length);
-    chunk->set->busy_bytes += cost(chunk->length);
+    unlist(chunk);
+    chunk->set->busy_bytes += efs_chunk_cost(chunk->length);
 }
 
 void efs_chunk_unpin(struct efs_chunk *chunk)
@@ -126,11 +131,25 @@ void efs_chunk_unpin(struct efs_chunk *chunk)
     struct efs_chunks *set = chunk->set;
     if (--chunk->pins > 0)
         return;
-    set->busy_bytes -= cost(chunk->length);
-    if (chunk->state == EFS_CHUNK_FAILED || chunk->served_bytes >= chunk->length) {
+    set->busy_bytes -= efs_chunk_cost(chunk->length);
+    bool is_due = chunk->due.plan != 0;
+    if (chunk->state == EFS_CHUNK_FAILED || (chunk->served_bytes >= chunk->length && !is_due)) {
         destroy(chunk);
         return;
     }
-    set->idle_bytes += cost(chunk->length);
-    efs_list_append(&set->idle, &chunk->idle);
+    *(is_due ? &set->kept_bytes : &set->idle_bytes) += efs_chunk_cost(chunk->length);
+    efs_list_append(is_due ? &set->kept : &set->idle, &chunk->idle);
+}
+
+void efs_chunks_review(struct efs_chunks *set, bool (*is_due)(void *context, struct efs_due due),
+                       void *context)
+{
+    efs_list_each_safe (link, &set->kept) {
+        struct efs_chunk *chunk = efs_container(link, struct efs_chunk, idle);
+        if (is_due(context, chunk->due))
+            continue;
+        efs_chunk_pin(chunk);
+        chunk->due.plan = 0;
+        efs_chunk_unpin(chunk);
+    }
 }

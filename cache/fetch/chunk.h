@@ -2,12 +2,9 @@
 #ifndef EFS_FETCH_CHUNK_H
 #define EFS_FETCH_CHUNK_H
 
-#include "cache/catalog/node.h"
+#include "cache/fetch/grid.h"
 #include "cache/store/store.h"
 #include "cache/util/table.h"
-
-/* Part of the stored format: a chunk's index is its offset divided by this. */
-#define EFS_CHUNK_BYTES (256 * EFS_KIB)
 
 enum efs_chunk_state {
     EFS_CHUNK_LOADING,
@@ -16,10 +13,16 @@ enum efs_chunk_state {
     EFS_CHUNK_FAILED, /* no longer found; lives until its last pin goes */
 };
 
+/* Which entry of which plan will want a chunk. The fetcher only compares these. */
+struct efs_due {
+    uint64_t plan; /* 0 for none */
+    uint64_t entry;
+};
+
 struct efs_chunk {
     struct efs_table_entry entry; /* keyed by object and index */
     struct efs_chunks *set;
-    struct efs_link idle;   /* in set->idle while nobody pins it */
+    struct efs_link idle;   /* in set->idle or set->kept while nobody pins it */
     struct efs_link loaded; /* waiters for the end of LOADING */
     struct efs_link stored; /* waiters for the end of STORING */
     enum efs_chunk_state state;
@@ -28,15 +31,17 @@ struct efs_chunk {
     uint8_t *bytes;        /* the transfer's own while LOADING, then constant */
     uint64_t length;       /* a whole chunk's while the object's size is unknown */
     uint64_t served_bytes; /* handed on so far: once all are, the page cache has the chunk */
+    struct efs_due due;    /* the last entry that it is kept for */
     struct efs_store_write write;
 };
 
 struct efs_chunks {
     struct efs_table table;
     struct efs_link idle; /* unpinned and partly served, oldest first; they give way to any need */
+    struct efs_link kept; /* unpinned and due; they give way next, the latest first */
     uint64_t limit_bytes;
     uint64_t busy_bytes; /* pinned chunks, and what is reserved */
-    uint64_t idle_bytes;
+    uint64_t idle_bytes, kept_bytes;
     uint64_t peak_bytes;
     uint64_t surplus_bytes; /* fetched around what reads asked for, and never handed on */
 };
@@ -51,8 +56,13 @@ void efs_chunks_free(struct efs_chunks *set);
 void efs_chunks_reserve(struct efs_chunks *set, uint64_t bytes);
 void efs_chunks_unreserve(struct efs_chunks *set, uint64_t bytes);
 
-/* The length of a chunk of the object, by what is known of its size. */
-uint64_t efs_chunk_length(const struct efs_node *object, uint64_t index);
+uint64_t efs_chunks_used_bytes(const struct efs_chunks *set);
+
+/* What a chunk of that length takes of the budget. */
+static inline uint64_t efs_chunk_cost(uint64_t length)
+{
+    return length + sizeof(struct efs_chunk);
+}
 
 /* What pinning that chunk would add to busy_bytes. */
 uint64_t efs_chunks_cost(const struct efs_chunks *set, const struct efs_node *object,
@@ -70,6 +80,10 @@ void efs_chunk_fit(struct efs_chunk *chunk);
 /* Adds the chunk to surplus_bytes, from which efs_chunk_serve() takes it again. */
 void efs_chunk_count_surplus(struct efs_chunk *chunk);
 void efs_chunk_serve(struct efs_chunk *chunk, uint64_t bytes);
+
+/* Kept chunks for which `is_due` says no become idle. */
+void efs_chunks_review(struct efs_chunks *set, bool (*is_due)(void *context, struct efs_due due),
+                       void *context);
 
 void efs_chunk_mark_failed(struct efs_chunk *chunk);
 void efs_chunk_pin(struct efs_chunk *chunk);

@@ -1,4 +1,5 @@
 /* Transfers: runs of neighbouring chunks on their way from the disk cache or the source.
+ * What the disk cache lacks of a view goes to the decoder instead.
  *
  *   dispatch -> search the disk cache -> (check the version, search again) -> read the source
  *
@@ -7,11 +8,10 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <xxhash.h>
 
-#define MAX_CHUNKS (EFS_TRANSFER_MAX_BYTES / EFS_CHUNK_BYTES)
+#define MAX_CHUNKS 256
 /* Chunks arrive together, so a waiting reader's transfer takes little else along. */
-#define MAX_URGENT_CHUNKS 4
+#define MAX_URGENT_BYTES EFS_MIB
 #define DISK_THREADS 4
 
 struct transfer {
@@ -23,10 +23,10 @@ struct transfer {
     uint64_t version; /* the object's, when the transfer was last under the monitor */
     char *path;
     struct efs_object_id id;
-    size_t count;
-    struct efs_chunk *chunks[MAX_CHUNKS];
-    struct iovec into[MAX_CHUNKS];
     struct efs_request request;
+    size_t count, capacity;
+    struct iovec *into; /* follows `chunks` */
+    struct efs_chunk *chunks[];
 };
 
 static void on_stored(struct efs_store_write *w, bool stored)
@@ -42,29 +42,48 @@ static void on_stored(struct efs_store_write *w, bool stored)
     efs_monitor_leave(f->monitor);
 }
 
-static struct efs_chunk_key key_of(const struct transfer *t, const struct efs_chunk *chunk)
+static struct efs_chunk_key key_of(const struct efs_chunk *chunk, struct efs_object_id id,
+                                   uint64_t version)
 {
-    return (struct efs_chunk_key){
-        .object = t->id, .version = t->version, .index = chunk->entry.number};
+    const struct efs_node *object = chunk->entry.owner;
+    uint32_t view = object->role == EFS_ROLE_VIEW ? 2 : object->role == EFS_ROLE_CONTAINER;
+    return (struct efs_chunk_key){id, version, view, chunk->entry.number};
+}
+
+/* Whether the disk cache is to hold the object's chunks. */
+static bool is_storable(const struct efs_fetcher *f, const struct efs_node *object)
+{
+    return f->store &&
+           (object->role != EFS_ROLE_VIEW || (efs_view_of(object)->spec->flags & EFS_VIEW_KEEP));
+}
+
+bool efs_fetcher_can_store(const struct efs_fetcher *f, uint64_t bytes)
+{
+    struct efs_store_usage usage =
+        f->store ? efs_store_usage(f->store) : (struct efs_store_usage){0};
+    return bytes <= efs_less(usage.limit_bytes, usage.used_bytes);
 }
 
 /* Under the monitor. Gives up the transfer's pin. */
-static void finish_chunk(struct transfer *t, struct efs_chunk *chunk, bool from_origin)
+static void finish_chunk(struct efs_fetcher *f, struct efs_chunk *chunk, struct efs_object_id id,
+                         bool urgent, bool from_origin)
 {
-    struct efs_fetcher *f = t->fetcher;
+    const struct efs_node *object = chunk->entry.owner;
     chunk->state = EFS_CHUNK_READY;
     chunk->from_origin = from_origin;
     chunk->on_disk = !from_origin || chunk->length == 0;
     if (!from_origin)
         f->bytes_from_cache += chunk->length;
+    else if (object->role == EFS_ROLE_VIEW) /* what it was decoded from may be there instead */
+        chunk->on_disk = !is_storable(f, object) && efs_fetcher_can_store(f, chunk->length);
     else if (chunk->readers > 0 && chunk->pins == chunk->readers + 1) /* no plan will count it */
         efs_chunk_count_surplus(chunk);
     /* A slow disk holds read-ahead back through the budget. Readers do not wait for a commit, so
      * once they are over the budget their chunks must go uncached. */
     bool filling = !efs_list_empty(&chunk->stored);
-    bool crowded = t->urgent && !filling && f->chunks.busy_bytes > f->chunks.limit_bytes;
-    if (!chunk->on_disk && f->store && !crowded) {
-        chunk->write = (struct efs_store_write){.key = key_of(t, chunk),
+    bool crowded = urgent && !filling && f->chunks.busy_bytes > f->chunks.limit_bytes;
+    if (!chunk->on_disk && is_storable(f, object) && !crowded) {
+        chunk->write = (struct efs_store_write){.key = key_of(chunk, id, object->version),
                                                 .bytes = chunk->bytes,
                                                 .length = chunk->length,
                                                 .done = on_stored};
@@ -80,19 +99,27 @@ static void finish_chunk(struct transfer *t, struct efs_chunk *chunk, bool from_
     efs_chunk_unpin(chunk);
 }
 
+void efs_fetcher_deliver(struct efs_fetcher *f, struct efs_chunk *chunk, bool urgent)
+{
+    finish_chunk(f, chunk, efs_view_of(chunk->entry.owner)->id, urgent, true);
+}
+
+void efs_fetcher_fail(struct efs_chunk *chunk, const struct efs_error *failure)
+{
+    efs_chunk_mark_failed(chunk);
+    efs_wake_all(&chunk->loaded, failure);
+    efs_wake_all(&chunk->stored, failure);
+    efs_chunk_unpin(chunk);
+}
+
 /* Under the monitor. Whatever chunks are left have come from the source, unless it has failed. */
 static void end_transfer(struct transfer *t, const struct efs_error *failure)
 {
     for (size_t i = 0; i < t->count; i++) {
-        struct efs_chunk *chunk = t->chunks[i];
-        if (failure) {
-            efs_chunk_mark_failed(chunk);
-            efs_wake_all(&chunk->loaded, failure);
-            efs_wake_all(&chunk->stored, failure);
-            efs_chunk_unpin(chunk);
-        } else {
-            finish_chunk(t, chunk, true);
-        }
+        if (failure)
+            efs_fetcher_fail(t->chunks[i], failure);
+        else
+            finish_chunk(t->fetcher, t->chunks[i], t->id, t->urgent, true);
     }
     t->fetcher->transfers--;
     free(t->path);
@@ -155,12 +182,13 @@ static int on_headers(struct efs_request *r, uint64_t length)
 static void read_source(struct transfer *t)
 {
     const struct efs_chunk *first = t->chunks[0], *last = t->chunks[t->count - 1];
+    uint64_t chunk_bytes = efs_grid_chunk_bytes(t->object);
     t->request = (struct efs_request){
         .kind = EFS_REQUEST_READ,
         .path = t->path,
         .urgent = t->urgent,
-        .offset = first->entry.number * EFS_CHUNK_BYTES,
-        .length = (t->count - 1) * EFS_CHUNK_BYTES + last->length,
+        .offset = first->entry.number * chunk_bytes,
+        .length = (t->count - 1) * chunk_bytes + last->length,
         .expected_size_bytes = t->object->size_bytes,
         .accept = on_headers,
         .done = on_read,
@@ -170,7 +198,7 @@ static void read_source(struct transfer *t)
 
 static bool read_disk(struct transfer *t, struct efs_chunk *chunk)
 {
-    struct efs_chunk_key key = key_of(t, chunk);
+    struct efs_chunk_key key = key_of(chunk, t->id, t->version);
     return chunk->length == 0 ||
            efs_store_get(t->fetcher->store, &key, chunk->bytes, chunk->length);
 }
@@ -199,7 +227,7 @@ static void read_disk_then_source(struct transfer *t)
         if (i >= first && i < end)
             t->chunks[missing++] = t->chunks[i];
         else
-            finish_chunk(t, t->chunks[i], false);
+            finish_chunk(t->fetcher, t->chunks[i], t->id, t->urgent, false);
     }
     t->count = missing;
     if (missing)
@@ -207,6 +235,39 @@ static void read_disk_then_source(struct transfer *t)
     else
         end_transfer(t, NULL);
     efs_monitor_leave(monitor);
+}
+
+/* Under the monitor. */
+static void hand_to_decoder(struct transfer *t)
+{
+    struct efs_decoder *decoder = t->fetcher->decoder;
+    decoder->start(decoder, t->chunks, t->count, t->urgent);
+    t->count = 0;
+    end_transfer(t, NULL);
+}
+
+static void read_disk_then_decode(struct transfer *t)
+{
+    struct efs_fetcher *f = t->fetcher;
+    bool found[MAX_CHUNKS] = {0};
+    if (!allocate_bytes(t)) {
+        fail_for_memory(t);
+        return;
+    }
+    t->id = efs_view_of(t->object)->id;
+    for (size_t i = 0; i < t->count; i++)
+        found[i] = read_disk(t, t->chunks[i]);
+    efs_monitor_enter(f->monitor);
+    size_t missing = 0;
+    for (size_t i = 0; i < t->count; i++) {
+        if (found[i])
+            finish_chunk(f, t->chunks[i], t->id, t->urgent, false);
+        else
+            t->chunks[missing++] = t->chunks[i];
+    }
+    t->count = missing;
+    hand_to_decoder(t);
+    efs_monitor_leave(f->monitor);
 }
 
 static void on_version(struct efs_waiter *w, const struct efs_error *failure)
@@ -244,19 +305,18 @@ static void check_version(struct transfer *t)
 static bool name_object(struct transfer *t)
 {
     t->path = efs_node_path(t->object);
-    if (!t->path)
-        return false;
-    XXH128_canonical_t hash;
-    XXH128_canonicalFromHash(&hash, XXH3_128bits(t->path, strlen(t->path)));
-    memcpy(t->id.bytes, hash.digest, sizeof t->id.bytes);
-    return true;
+    if (t->path)
+        t->id = efs_object_id_of(t->path, strlen(t->path));
+    return t->path != NULL;
 }
 
 static void run_transfer(struct efs_task *task)
 {
     struct transfer *t = efs_container(task, struct transfer, task);
     struct efs_store *store = t->fetcher->store;
-    if (!t->path && !name_object(t))
+    if (t->object->role == EFS_ROLE_VIEW)
+        read_disk_then_decode(t);
+    else if (!t->path && !name_object(t))
         fail_for_memory(t);
     else if (store && t->version != EFS_VERSION_UNKNOWN)
         read_disk_then_source(t);
@@ -273,33 +333,61 @@ void efs_fetcher_dispatch(struct efs_fetcher *f, bool on_readers_thread)
         struct transfer *t = efs_container(link, struct transfer, task.link);
         t->version = t->object->version;
         /* A reader's own thread searches the disk: it has nothing else to do, and saves a hop. */
-        if ((t->urgent && on_readers_thread) || !f->store)
+        if (t->object->role == EFS_ROLE_VIEW && !is_storable(f, t->object))
+            hand_to_decoder(t);
+        else if ((t->urgent && on_readers_thread) || !f->store)
             efs_monitor_defer(f->monitor, &t->task);
         else
             efs_pool_submit(f->disk, &t->task);
     }
 }
 
+static bool can_take(const struct transfer *t, const struct efs_node *object, uint64_t index,
+                     bool urgent)
+{
+    if (t->object != object || t->chunks[t->count - 1]->entry.number + 1 != index)
+        return false;
+    return t->urgent ? t->count < MAX_URGENT_BYTES / efs_grid_chunk_bytes(object)
+                     : t->count < t->capacity && !urgent;
+}
+
 /* The transfer that the chunk can join, or a new one, or NULL without memory. */
 static struct transfer *transfer_for(struct efs_fetcher *f, struct efs_node *object, uint64_t index,
                                      bool urgent)
 {
+    /* Neighbours in a container may be asked for with others in between. */
+    unsigned tries = object->role == EFS_ROLE_PLAIN ? 1 : 32;
     struct transfer *t;
-    if (!efs_list_empty(&f->forming)) {
-        t = efs_container(f->forming.prev, struct transfer, task.link);
-        bool adjacent = t->object == object && t->chunks[t->count - 1]->entry.number + 1 == index;
-        if (adjacent && t->count < (t->urgent ? MAX_URGENT_CHUNKS : MAX_CHUNKS) &&
-            (t->urgent || !urgent))
+    for (struct efs_link *link = f->forming.prev; link != &f->forming && tries-- > 0;
+         link = link->prev) {
+        t = efs_container(link, struct transfer, task.link);
+        if (can_take(t, object, index, urgent))
             return t;
     }
-    t = malloc(sizeof *t);
+    size_t capacity = efs_min(EFS_TRANSFER_MAX_BYTES / efs_grid_chunk_bytes(object), MAX_CHUNKS);
+    t = malloc(sizeof *t + capacity * (sizeof(struct efs_chunk *) + sizeof(struct iovec)));
     if (!t)
         return NULL;
-    *t = (struct transfer){
-        .task.run = run_transfer, .fetcher = f, .object = object, .urgent = urgent};
+    *t = (struct transfer){.task.run = run_transfer,
+                           .fetcher = f,
+                           .object = object,
+                           .urgent = urgent,
+                           .capacity = capacity,
+                           .into = (struct iovec *)&t->chunks[capacity]};
     efs_list_append(&f->forming, &t->task.link);
     f->transfers++;
     return t;
+}
+
+static bool send_for(struct efs_fetcher *f, struct efs_node *object, struct efs_chunk *chunk,
+                     bool urgent)
+{
+    if (object->role == EFS_ROLE_VIEW && f->decoder->join(f->decoder, chunk))
+        return true;
+    struct transfer *t = transfer_for(f, object, chunk->entry.number, urgent);
+    if (t)
+        t->chunks[t->count++] = chunk;
+    return t != NULL;
 }
 
 struct efs_chunk *efs_fetcher_pin(struct efs_fetcher *f, struct efs_node *object, uint64_t index,
@@ -310,13 +398,11 @@ struct efs_chunk *efs_fetcher_pin(struct efs_fetcher *f, struct efs_node *object
         chunk = efs_chunks_add(&f->chunks, object, index);
         if (!chunk)
             return NULL;
-        struct transfer *t = transfer_for(f, object, index, urgent);
-        if (!t) {
+        if (!send_for(f, object, chunk, urgent)) {
             efs_chunk_mark_failed(chunk);
             efs_chunk_unpin(chunk);
             return NULL;
         }
-        t->chunks[t->count++] = chunk;
     }
     efs_chunk_pin(chunk);
     return chunk;

@@ -9,19 +9,29 @@
 
 #define EFS_TRANSFER_MAX_BYTES (8 * EFS_MIB)
 
+/* Fills the chunks of views. It takes over one pin of each chunk that it accepts, and ends with
+ * efs_fetcher_deliver() or efs_fetcher_fail(). */
+struct efs_decoder {
+    /* Accepts a chunk only if its bytes are about to be decoded anyway. */
+    bool (*join)(struct efs_decoder *d, struct efs_chunk *chunk);
+    /* The chunks are of one view, in order. */
+    void (*start)(struct efs_decoder *d, struct efs_chunk **chunks, size_t count, bool urgent);
+};
+
 struct efs_fetcher {
     /* Borrowed, and set by the owner before efs_fetcher_init(). */
     struct efs_monitor *monitor;
     struct efs_source *source;
     struct efs_store *store; /* NULL without a disk cache */
     struct efs_catalog *catalog;
+    struct efs_decoder *decoder;
 
     struct efs_pool *disk; /* waits for the disk cache; NULL once stopping */
     struct efs_chunks chunks;
     struct efs_link forming; /* transfers that may still grow, until the section ends */
     bool stopping;
 
-    unsigned transfers;          /* formed and not yet ended */
+    unsigned transfers;          /* formed and not yet ended, and the decoder's jobs */
     uint64_t storing_bytes;      /* waiting for a commit */
     uint64_t bytes_from_cache;   /* read from the disk cache so far */
     struct efs_error last_error; /* the last failure that anyone was told of */
@@ -38,6 +48,13 @@ void efs_fetcher_free(struct efs_fetcher *f);
  * Returns NULL without memory. */
 struct efs_chunk *efs_fetcher_pin(struct efs_fetcher *f, struct efs_node *object, uint64_t index,
                                   bool urgent);
+
+/* A LOADING chunk of a view is full, or never will be. Both give up a pin. */
+void efs_fetcher_deliver(struct efs_fetcher *f, struct efs_chunk *chunk, bool urgent);
+void efs_fetcher_fail(struct efs_chunk *chunk, const struct efs_error *failure);
+
+/* Whether the disk cache has room for so many more bytes. */
+bool efs_fetcher_can_store(const struct efs_fetcher *f, uint64_t bytes);
 
 /* Starts the transfers formed in this section. Part of the monitor's settling. */
 void efs_fetcher_dispatch(struct efs_fetcher *f, bool on_readers_thread);

@@ -14,24 +14,35 @@ struct efs_slice {
     uint64_t offset, length; /* within the one or the other */
 };
 
-/* The next part of the range that lies within one extent and one chunk; empty at the end. */
-static struct efs_extent part_at(const struct efs_gather *g, uint64_t done)
+/* A piece of a range that lies within one extent and one chunk. */
+struct part {
+    struct efs_extent extent; /* its offset counts from the chunk's */
+    uint64_t index;
+};
+
+/* The next one; empty at the end. */
+static struct part part_at(const struct efs_gather *g, uint64_t done)
 {
-    if (done == g->length)
-        return (struct efs_extent){0};
-    struct efs_extent part = efs_extent_at(g->file, g->offset + done, g->length - done);
-    if (part.object)
-        part.length = efs_min(part.length, EFS_CHUNK_BYTES - part.offset % EFS_CHUNK_BYTES);
+    struct part part = {0};
+    struct efs_extent *extent = &part.extent;
+    if (done < g->length)
+        *extent = efs_extent_at(g->file, g->offset + done, g->length - done);
+    if (extent->object) {
+        part.index = efs_grid_index(extent->object, extent->offset);
+        struct efs_range chunk = efs_grid_chunk(extent->object, part.index);
+        extent->offset -= chunk.offset;
+        extent->length = efs_min(extent->length, chunk.length - extent->offset);
+    }
     return part;
 }
 
 uint64_t efs_gather_cost(const struct efs_fetcher *f, const struct efs_gather *g)
 {
     uint64_t cost = 0;
-    struct efs_extent part;
-    for (uint64_t done = 0; (part = part_at(g, done)).length; done += part.length) {
-        if (part.object)
-            cost += efs_chunks_cost(&f->chunks, part.object, part.offset / EFS_CHUNK_BYTES);
+    struct part part;
+    for (uint64_t done = 0; (part = part_at(g, done)).extent.length; done += part.extent.length) {
+        if (part.extent.object)
+            cost += efs_chunks_cost(&f->chunks, part.extent.object, part.index);
     }
     return cost;
 }
@@ -53,27 +64,30 @@ static void on_chunk(struct efs_waiter *w, const struct efs_error *failure)
 {
     struct efs_slice *slice = efs_container(w, struct efs_slice, waiter);
     struct efs_gather *g = slice->gather;
-    if (failure)
+    if (failure) {
         stop_waiting(g);
-    else if (slice->chunk->from_origin)
-        g->origin_bytes += slice_length(slice);
+    } else if (slice->chunk->from_origin) {
+        const struct efs_node *object = slice->chunk->entry.owner;
+        g->missed = true;
+        g->origin_bytes += object->role == EFS_ROLE_VIEW ? 0 : slice_length(slice);
+    }
     if (failure || --g->missing == 0)
         g->ready(g, failure);
 }
 
-static bool add_slice(struct efs_fetcher *f, struct efs_gather *g, const struct efs_extent *part)
+static bool add_slice(struct efs_fetcher *f, struct efs_gather *g, const struct part *part)
 {
+    const struct efs_extent *extent = &part->extent;
     struct efs_slice *slice = &g->slices[g->count];
-    *slice =
-        (struct efs_slice){.waiter.wake = on_chunk,
-                           .gather = g,
-                           .literal = part->literal,
-                           .offset = part->object ? part->offset % EFS_CHUNK_BYTES : part->offset,
-                           .length = part->length};
-    if (part->object) {
+    *slice = (struct efs_slice){.waiter.wake = on_chunk,
+                                .gather = g,
+                                .literal = extent->literal,
+                                .offset = extent->offset,
+                                .length = extent->length};
+    if (extent->object) {
         bool reading = g->purpose == EFS_GATHER_READ, filling = g->purpose == EFS_GATHER_FILL;
-        struct efs_chunk *chunk =
-            efs_fetcher_pin(f, part->object, part->offset / EFS_CHUNK_BYTES, reading);
+        struct efs_chunk *chunk = efs_fetcher_pin(f, extent->object, part->index,
+                                                  reading || g->purpose == EFS_GATHER_INPUT);
         if (!chunk)
             return false;
         slice->chunk = chunk;
@@ -87,31 +101,42 @@ static bool add_slice(struct efs_fetcher *f, struct efs_gather *g, const struct 
     return true;
 }
 
-static bool add_slices(struct efs_fetcher *f, struct efs_gather *g)
+static int blame_container(const struct efs_gather *g, const char *fault, struct efs_error *err)
+{
+    char *path = efs_node_path(&g->file->layout->container->object);
+    efs_error_set(err, -EBADMSG, "%s: %s", path ? path : g->file->name, fault);
+    free(path);
+    return -EBADMSG;
+}
+
+static int add_slices(struct efs_fetcher *f, struct efs_gather *g, struct efs_error *err)
 {
     size_t count = 0;
+    struct part part;
     uint64_t done = 0;
     do {
-        done += part_at(g, done).length;
+        part = part_at(g, done);
+        if (part.extent.fault)
+            return blame_container(g, part.extent.fault, err);
+        done += part.extent.length;
         count++;
     } while (done < g->length);
     g->slices = malloc(count * (sizeof(struct efs_slice) + sizeof(struct iovec)));
     if (!g->slices)
-        return false;
-    struct efs_extent part;
-    for (done = 0; (part = part_at(g, done)).length; done += part.length) {
+        return efs_fail_memory(err);
+    for (done = 0; (part = part_at(g, done)).extent.length; done += part.extent.length) {
         if (!add_slice(f, g, &part))
-            return false;
+            return efs_fail_memory(err);
     }
-    return true;
+    return 0;
 }
 
 void efs_gather_start(struct efs_fetcher *f, struct efs_gather *g)
 {
+    struct efs_error failure;
     g->origin_bytes = g->count = g->missing = 0;
-    if (!add_slices(f, g)) {
-        struct efs_error failure;
-        efs_fail_memory(&failure);
+    g->missed = false;
+    if (add_slices(f, g, &failure) < 0) {
         stop_waiting(g);
         g->ready(g, &failure);
     } else if (g->missing == 0) {
@@ -161,6 +186,8 @@ void efs_gather_release(struct efs_gather *g, bool served)
         chunk->readers -= g->purpose == EFS_GATHER_READ;
         if (served)
             efs_chunk_serve(chunk, g->slices[i].length);
+        if (served && chunk->due.plan == g->due.plan && chunk->due.entry <= g->due.entry)
+            chunk->due.plan = 0;
         efs_chunk_unpin(chunk);
     }
     free(g->slices);

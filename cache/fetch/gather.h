@@ -7,6 +7,7 @@
 
 enum efs_gather_purpose {
     EFS_GATHER_READ,  /* a reader waits */
+    EFS_GATHER_INPUT, /* a format waits, and a reader for that */
     EFS_GATHER_AHEAD, /* a reader is expected */
     EFS_GATHER_FILL,  /* for the disk cache: ready once the chunks are committed or refused */
 };
@@ -19,10 +20,12 @@ struct efs_gather {
     struct efs_node *file;
     uint64_t offset, length;
     enum efs_gather_purpose purpose;
+    struct efs_due due; /* the entry that it is for, if any */
     /* Called once, when all is there or anything has failed. It may release the gather. */
     void (*ready)(struct efs_gather *g, const struct efs_error *failure);
 
     uint64_t origin_bytes; /* of the chunks that it waited for and that came from the source */
+    bool missed;           /* it waited for the source or the decoder */
 
     struct efs_slice *slices;
     size_t count, missing;

@@ -1,6 +1,7 @@
 /* Makes plans from the reads themselves. */
 #include "cache/predict/guess.h"
 
+#include "cache/catalog/rows.h"
 #include "cache/predict/progress.h"
 #include "cache/predict/step.h"
 
@@ -10,7 +11,7 @@
 
 /* A plan of the scheduler's own, for the rest of one file. */
 static struct efs_plan *guess(struct efs_scheduler *s, enum efs_plan_kind kind,
-                              struct efs_node *file, uint64_t offset, uint64_t now_us)
+                              struct efs_plan_entry rest, uint64_t now_us)
 {
     struct efs_plan *idlest = NULL;
     unsigned count = 0;
@@ -36,7 +37,6 @@ static struct efs_plan *guess(struct efs_scheduler *s, enum efs_plan_kind kind,
     if (!plan)
         return NULL;
     plan->sealed = true;
-    struct efs_plan_entry rest = {.file = file, .offset = offset, .end = UINT64_MAX};
     return efs_plan_append(plan, &rest, 1) == 0 ? plan : NULL;
 }
 
@@ -44,7 +44,7 @@ static struct efs_plan *guess(struct efs_scheduler *s, enum efs_plan_kind kind,
 static bool worth_filling(const struct efs_scheduler *s, const struct efs_node *file)
 {
     struct efs_fetcher *f = s->ahead.fetcher;
-    if (!f->source->lacks_ranges || !f->store || file->filled)
+    if (!f->source->lacks_ranges || !f->store || file->filled || file->layout)
         return false;
     struct efs_store_usage usage = efs_store_usage(f->store);
     return file->size_bytes <= efs_less(usage.limit_bytes, usage.used_bytes);
@@ -57,15 +57,21 @@ void efs_guess_from_read(struct efs_scheduler *s, struct efs_node *file, uint64_
         return;
     uint64_t run_bytes = efs_trails_note(&s->trails, file, offset, length);
     uint64_t next_chunk_at = ((offset + length - 1) / EFS_CHUNK_BYTES + 1) * EFS_CHUNK_BYTES;
-    bool in_order = (offset == 0 && file->size_bytes <= WHOLE_FILE_BYTES) ||
+    struct efs_item item = efs_item_at(file, offset);
+    bool in_order = (offset == item.offset && item.size_bytes <= WHOLE_FILE_BYTES) ||
                     (run_bytes >= EFS_CHUNK_BYTES && run_bytes > length);
-    if (in_order && next_chunk_at < file->size_bytes &&
+    /* Only a reader that has gone from one row to the next is expected to go on to others. */
+    bool crosses_rows = run_bytes >= EFS_CHUNK_BYTES && run_bytes > item.size_bytes;
+    uint64_t end = crosses_rows ? file->size_bytes : item.offset + item.size_bytes;
+    if (in_order && efs_max(next_chunk_at, item.offset + EFS_CHUNK_BYTES) < end &&
         !efs_progress_expects(&s->ahead, file, next_chunk_at)) {
         /* The stream begins where the reader is, so that it covers the very next read. */
-        struct efs_plan *plan = guess(s, EFS_PLAN_STREAM, file, offset + length, now_us);
+        struct efs_plan_entry rest = {file, offset + length, end};
+        struct efs_plan *plan = guess(s, EFS_PLAN_STREAM, rest, now_us);
         if (plan)
             plan->run_bytes = run_bytes;
     } else if (!in_order && offset > WHOLE_FILE_BYTES && worth_filling(s, file)) {
-        file->filled = guess(s, EFS_PLAN_FILL, file, 0, now_us) != NULL;
+        file->filled =
+            guess(s, EFS_PLAN_FILL, (struct efs_plan_entry){file, 0, UINT64_MAX}, now_us) != NULL;
     }
 }

@@ -9,6 +9,7 @@
 #define EFS_PREDICT_PLAN_H
 
 #include "cache/fetch/fetcher.h"
+#include "cache/fetch/outlook.h"
 #include "cache/predict/order.h"
 #include "cache/util/clock.h"
 
@@ -19,8 +20,9 @@ struct efs_ahead {
     struct efs_fetcher *fetcher;
     struct efs_page_cache page_cache;
     struct efs_pool *pusher; /* NULL without a page cache */
+    struct efs_outlook outlook;
     struct efs_link plans;
-    struct efs_table steps; /* by file */
+    struct efs_table steps; /* by file and region */
     uint64_t queued_entries;
 
     uint64_t lead_bytes, peak_lead_bytes; /* started for a reader and not yet read */
@@ -46,6 +48,7 @@ struct efs_plan {
     unsigned loading;
     uint64_t lead_bytes, loading_bytes, loaded_bytes;
     uint64_t steps_since_marker, bytes_since_marker;
+    uint64_t thrift_bytes; /* what keeping an entry takes; 0 unless the plan is thrifty */
     bool has_late_markers; /* a step may have `evict_at_us` */
 
     /* What is known of the reader. */

@@ -9,6 +9,7 @@
 #define LEAST_REQUESTS 32
 #define LEAST_ENTRIES_AHEAD 512
 #define STEPS_PER_MARKER 512
+#define MAX_HORIZON 50000
 /* Until files are fetched, the measure comes from listings, which can be far slower. */
 #define FIRST_LATENCY_LIMIT_US (64 * EFS_MS)
 
@@ -68,4 +69,25 @@ uint64_t efs_policy_stream_window(uint64_t run_bytes, double bytes_per_second)
     /* Beyond what the rate calls for, more only makes the origin and the heap work harder. */
     uint64_t most = efs_clamp((uint64_t)(bytes_per_second / 8), 64 * EFS_MIB, 256 * EFS_MIB);
     return efs_clamp(3 * run_bytes, EFS_MIB, most);
+}
+
+uint64_t efs_policy_thrifty_lead(uint64_t share_bytes)
+{
+    return share_bytes / 4;
+}
+
+uint64_t efs_policy_horizon(uint64_t share_bytes, uint64_t entry_bytes)
+{
+    /* A band's kept rows dwindle as they are read, so on average each band holds half of them. */
+    uint64_t rows = (share_bytes - efs_policy_thrifty_lead(share_bytes)) / entry_bytes;
+    return efs_min(2 * rows, MAX_HORIZON);
+}
+
+uint64_t efs_policy_keep_until(uint64_t entry, uint64_t horizon, uint64_t band)
+{
+    /* That holds only if the bands take turns. All are decoded at the start, so their first
+     * stretches are spread evenly over the horizon, by the golden ratio. */
+    uint64_t phase = band * UINT64_C(0x9e3779b97f4a7c15) >> 48;
+    uint64_t first_end = horizon / 4 + (horizon * phase >> 16);
+    return entry < first_end ? first_end : entry + horizon;
 }

@@ -28,8 +28,8 @@ uint64_t efs_policy_bytes_under_way(uint64_t loaded_bytes);
 /* How many entries beyond the reader's position a plan's maker should have sent. */
 uint64_t efs_policy_entries_ahead(double pace, uint64_t latency_us, uint64_t entries_read);
 
-/* The largest step from `offset`, which begins a chunk, for a plan that may be `share_bytes` ahead:
- * whole chunks, at least one. */
+/* The largest step from `offset` for a plan that may be `share_bytes` ahead. It ends with a chunk.
+ */
 uint64_t efs_policy_step_bytes(uint64_t share_bytes, uint64_t offset);
 
 /* Whether the next step should be a marker, given what was started since the last one. Markers are
@@ -38,5 +38,14 @@ bool efs_policy_marker_due(uint64_t steps, uint64_t bytes, uint64_t share_bytes)
 
 /* How far to be ahead of a reader that has read `run_bytes` of a file in order. */
 uint64_t efs_policy_stream_window(uint64_t run_bytes, double bytes_per_second);
+
+/* How a thrifty plan divides its share of the memory: the lead of its steps, and for how many
+ * entries of `entry_bytes` each the rest lets it keep rows. */
+uint64_t efs_policy_thrifty_lead(uint64_t share_bytes);
+uint64_t efs_policy_horizon(uint64_t share_bytes, uint64_t entry_bytes);
+
+/* The entry up to which the rows of a band, by any number of its own, are kept if it is decoded
+ * when the plan has come to `entry`. */
+uint64_t efs_policy_keep_until(uint64_t entry, uint64_t horizon, uint64_t band);
 
 #endif

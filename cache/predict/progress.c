@@ -1,6 +1,7 @@
 /* Works out how far each plan's reader is. */
 #include "cache/predict/progress.h"
 
+#include "cache/catalog/rows.h"
 #include "cache/predict/step.h"
 #include "cache/util/clock.h"
 
@@ -22,7 +23,8 @@ static bool passable_unseen(const struct efs_step *step)
 
 static bool is_small(const struct efs_step *step)
 {
-    return step->file->size_bytes <= EFS_CHUNK_BYTES;
+    return efs_item_at(step->file, step->offset).size_bytes <= EFS_CHUNK_BYTES &&
+           !efs_step_is_partial(step) && step->plan->kind != EFS_PLAN_STREAM;
 }
 
 static bool expects(const struct efs_step *step, uint64_t offset)
@@ -42,7 +44,8 @@ static struct efs_step *step_expecting(struct efs_ahead *ahead, struct efs_node 
 {
     struct efs_step *best = NULL;
     uint64_t best_distance = UINT64_MAX;
-    for (struct efs_step *step = efs_steps_for(ahead, file); step; step = efs_steps_next(step)) {
+    struct efs_steps_near near = {.ahead = ahead, .file = file, .offset = offset};
+    for (struct efs_step *step; (step = efs_steps_next(&near));) {
         uint64_t distance = step->number - efs_steps_position(step->plan);
         if (distance < best_distance && expects(step, offset)) {
             best = step;
@@ -55,6 +58,15 @@ static struct efs_step *step_expecting(struct efs_ahead *ahead, struct efs_node 
 bool efs_progress_expects(struct efs_ahead *ahead, struct efs_node *file, uint64_t offset)
 {
     return step_expecting(ahead, file, offset) != NULL;
+}
+
+bool efs_progress_begins_sample(struct efs_ahead *ahead, struct efs_node *file, uint64_t offset)
+{
+    if (offset == efs_item_at(file, offset).offset)
+        return true;
+    const struct efs_step *step = step_expecting(ahead, file, offset);
+    return step && step->first && !step->seen && step->plan->kind != EFS_PLAN_STREAM &&
+           efs_step_is_partial(step);
 }
 
 static void note_arrival(struct efs_step *step)
@@ -121,7 +133,7 @@ static void read_within_step(struct efs_step *step, uint64_t offset, uint64_t le
     if (is_small(step) || offset + length >= efs_min(step->end, step->file->size_bytes))
         efs_step_retire(step, true);
     else if (step->state == EFS_STEP_WAITING)
-        step->offset = (offset + length) / EFS_CHUNK_BYTES * EFS_CHUNK_BYTES;
+        efs_step_set_offset(step, (offset + length) / EFS_PAGE_BYTES * EFS_PAGE_BYTES);
 }
 
 static void retire_before(struct efs_plan *plan, uint64_t number)
@@ -139,15 +151,16 @@ static void retire_before(struct efs_plan *plan, uint64_t number)
 }
 
 /* The reader may be beyond the plan's steps: it was quicker, or it began in the middle. */
-static void read_beyond_steps(struct efs_plan *plan, const struct efs_node *file)
+static void read_beyond_steps(struct efs_plan *plan, struct efs_item item)
 {
     uint64_t number = plan->taken;
     uint64_t end = number + efs_min(efs_plan_queued(plan), STRAY_SEARCH_ENTRIES);
-    while (number < end && efs_plan_entry_at(plan, number)->file != file)
+    while (number < end && (efs_plan_entry_at(plan, number)->file != item.node ||
+                            efs_plan_entry_at(plan, number)->offset != item.offset))
         number++;
     if (number == end)
         return;
-    if (file->size_bytes <= EFS_CHUNK_BYTES)
+    if (item.size_bytes <= EFS_CHUNK_BYTES)
         efs_plan_entry_at(plan, number)->file = NULL;
     bool in_order = number > plan->last_stray && number - plan->last_stray <= STRAY_GAP_ENTRIES;
     plan->strays = in_order ? plan->strays + 1 : 1;
@@ -171,21 +184,22 @@ bool efs_progress_read(struct efs_ahead *ahead, struct efs_node *file, uint64_t 
     }
     if (at > offset)
         return true;
-    if (offset == 0) {
+    struct efs_item item = efs_item_at(file, offset);
+    if (offset == item.offset) {
         ahead->samples++;
         efs_list_each (link, &ahead->plans) {
             struct efs_plan *plan = efs_plan_of(link);
             if (plan->kind == EFS_PLAN_DECLARED || plan->kind == EFS_PLAN_FOLLOWED)
-                read_beyond_steps(plan, file);
+                read_beyond_steps(plan, item);
         }
     }
     return false;
 }
 
-void efs_progress_opened(struct efs_ahead *ahead, struct efs_node *file)
+void efs_progress_opened(struct efs_ahead *ahead, struct efs_node *file, uint64_t offset)
 {
     /* Any other step will be seen when it is read, or is too large to be read at once. */
-    struct efs_step *step = step_expecting(ahead, file, 0);
+    struct efs_step *step = step_expecting(ahead, file, offset);
     if (step && step->state == EFS_STEP_PUSHED && is_small(step)) {
         note_arrival(step);
         efs_step_retire(step, true);

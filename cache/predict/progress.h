@@ -13,7 +13,11 @@ bool efs_progress_read(struct efs_ahead *ahead, struct efs_node *file, uint64_t 
 bool efs_progress_expects(struct efs_ahead *ahead, struct efs_node *file, uint64_t offset);
 
 /* A reader has opened the file. */
-void efs_progress_opened(struct efs_ahead *ahead, struct efs_node *file);
+void efs_progress_opened(struct efs_ahead *ahead, struct efs_node *file, uint64_t offset);
+
+/* Whether a read from `offset` is the first of a file, a row, or an entry that is part of a file.
+ */
+bool efs_progress_begins_sample(struct efs_ahead *ahead, struct efs_node *file, uint64_t offset);
 
 /* The entries before `number` have been read. */
 void efs_progress_report(struct efs_plan *plan, uint64_t number);

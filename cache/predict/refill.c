@@ -3,6 +3,7 @@
 
 #include "cache/predict/policy.h"
 #include "cache/predict/step.h"
+#include "cache/predict/thrift.h"
 
 #define MAX_BACKLOG_BYTES (32 * EFS_MIB)
 
@@ -40,7 +41,7 @@ static struct share share_of(const struct efs_scheduler *s, const struct efs_pla
     unsigned idle = efs_max(census.idle, 1), own = is_idle(s, plan) ? 1 : 8 * idle;
     unsigned all = efs_max(8 * idle * census.active + census.idle, own);
     struct share share = {
-        .bytes = s->limit_bytes * own / all,
+        .bytes = efs_min(s->limit_bytes * own / all, efs_thrift_lead_bytes(plan)),
         .requests = efs_max(s->ahead.fetcher->source->concurrency * own / all, 1),
     };
     if (plan->kind == EFS_PLAN_STREAM)

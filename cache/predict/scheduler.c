@@ -4,6 +4,7 @@
 #include "cache/predict/policy.h"
 #include "cache/predict/progress.h"
 #include "cache/predict/step.h"
+#include "cache/predict/thrift.h"
 #include "cache/util/clock.h"
 
 enum {
@@ -21,6 +22,7 @@ static const uint64_t lease_us[] = {
 int efs_scheduler_init(struct efs_scheduler *s, struct efs_error *err)
 {
     efs_list_init(&s->ahead.plans);
+    s->ahead.outlook.foresee = efs_thrift_foresee;
     s->tick_us = efs_now_us();
     /* So that a client left over from an earlier mount cannot hit on a plan of this one. */
     s->last_id = s->tick_us;
@@ -69,6 +71,7 @@ static struct efs_plan_status describe(const struct efs_scheduler *s, const stru
     status.position = efs_steps_position(plan);
     status.room = room_for_entries(s, plan);
     uint64_t ahead = efs_policy_entries_ahead(plan->pace, s->latency_us, plan->entries_read);
+    ahead += efs_thrift_horizon(plan);
     status.wanted = efs_min(efs_less(ahead, status.appended - status.position), status.room);
     return status;
 }
@@ -123,8 +126,10 @@ int efs_scheduler_update_plan(struct efs_scheduler *s, uint64_t id, uint32_t own
         return efs_fail(err, -ENOSPC, "the plan is full; send more once some has been read");
     if (efs_plan_append(plan, update->entries, update->count) < 0)
         return efs_fail_memory(err);
-    if (update->count > 0)
+    if (update->count > 0) {
         plan->renewed_us = efs_now_us();
+        efs_thrift_assess(plan);
+    }
     plan->sealed |= update->seal;
     *status = describe(s, plan);
     if (update->close)
@@ -166,4 +171,5 @@ void efs_scheduler_tick(struct efs_scheduler *s, uint64_t now_us, bool saturated
         if (now_us > alive_us + lease_us[plan->kind] || (efs_plan_finished(plan) && !watched))
             efs_steps_end_plan(plan);
     }
+    efs_thrift_expire(&s->ahead);
 }

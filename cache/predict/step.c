@@ -3,34 +3,61 @@
 
 #include <stdlib.h>
 
+#include "cache/catalog/rows.h"
 #include "cache/predict/policy.h"
 #include "cache/util/clock.h"
 #include "cache/util/log.h"
 
-#define PAGE_BYTES 4096
+#define REGION_BYTES EFS_TRANSFER_MAX_BYTES
 #define MAX_BLOCKED_STEPS 1024
 /* A reader that is still copying these pages for the earlier step would ask for them again, and
  * seem to have come a whole round further. */
 #define REPEAT_EVICTION_US (200 * EFS_MS)
 
-static uint64_t round_up(uint64_t value, uint64_t unit)
+struct efs_plan_entry efs_step_pages_of(struct efs_plan_entry entry)
 {
-    return (value + unit - 1) / unit * unit;
+    struct efs_item item = efs_item_at(entry.file, entry.offset);
+    uint64_t end = efs_round_up(efs_min(entry.end, INT64_MAX), EFS_PAGE_BYTES);
+    /* Pushing past the end of a row would lengthen its file. */
+    if (efs_strip_of(entry.file) && entry.end <= item.offset + item.size_bytes)
+        end = efs_min(end, item.offset + item.size_bytes);
+    return (struct efs_plan_entry){entry.file, entry.offset / EFS_PAGE_BYTES * EFS_PAGE_BYTES, end};
 }
 
-static struct efs_step *step_in_table(struct efs_table_entry *entry)
+bool efs_step_is_partial(const struct efs_step *step)
 {
-    return entry ? efs_container(entry, struct efs_step, by_file) : NULL;
+    struct efs_item item = efs_item_at(step->file, step->own_offset);
+    return step->own_offset > item.offset ||
+           (item.size_bytes != EFS_SIZE_UNKNOWN && step->own_end < item.offset + item.size_bytes);
 }
 
-struct efs_step *efs_steps_for(const struct efs_ahead *ahead, const struct efs_node *file)
+struct efs_step *efs_steps_next(struct efs_steps_near *near)
 {
-    return step_in_table(efs_table_find(&ahead->steps, file, 0));
+    uint64_t region = near->offset / REGION_BYTES;
+    unsigned regions = near->file->size_bytes <= REGION_BYTES ? 1 : 3;
+    if (near->entry)
+        near->entry = efs_table_find_next(near->entry);
+    for (; !near->entry && near->regions_done < regions; near->regions_done++) {
+        static const int sides[] = {0, -1, 1};
+        near->entry = efs_table_find(&near->ahead->steps, near->file,
+                                     region + (uint64_t)sides[near->regions_done]);
+    }
+    return near->entry ? efs_container(near->entry, struct efs_step, by_file) : NULL;
 }
 
-struct efs_step *efs_steps_next(const struct efs_step *step)
+static struct efs_steps_near steps_near(const struct efs_step *step)
 {
-    return step_in_table(efs_table_find_next(&step->by_file));
+    return (struct efs_steps_near){
+        .ahead = step->ahead, .file = step->file, .offset = step->offset};
+}
+
+void efs_step_set_offset(struct efs_step *step, uint64_t offset)
+{
+    step->offset = offset;
+    if (offset / REGION_BYTES != step->by_file.number) {
+        efs_table_remove(&step->ahead->steps, &step->by_file);
+        efs_table_add(&step->ahead->steps, &step->by_file, step->file, offset / REGION_BYTES);
+    }
 }
 
 uint64_t efs_steps_position(const struct efs_plan *plan)
@@ -52,7 +79,7 @@ static void set_lead(struct efs_step *step, uint64_t bytes)
 /* What `length` bytes take in the page cache, with their bookkeeping. */
 static uint64_t footprint(uint64_t length)
 {
-    return round_up(length, PAGE_BYTES) + sizeof(struct efs_step);
+    return efs_round_up(length, EFS_PAGE_BYTES) + sizeof(struct efs_step);
 }
 
 static void set_state(struct efs_step *step, enum efs_step_state state)
@@ -79,10 +106,14 @@ static void set_state(struct efs_step *step, enum efs_step_state state)
  * or be undone by it. */
 static bool repeats_earlier_step(const struct efs_step *step)
 {
-    for (const struct efs_step *other = efs_steps_for(step->ahead, step->file); other;
-         other = efs_steps_next(other)) {
+    struct efs_steps_near near = steps_near(step);
+    /* Rows that only share a page with their neighbours are no repeats. */
+    uint64_t offset = efs_max(step->offset, step->own_offset),
+             end = efs_min(step->end, step->own_end);
+    for (const struct efs_step *other; (other = efs_steps_next(&near));) {
         if (other->plan == step->plan && other->number < step->number &&
-            other->offset < step->end && step->offset < other->end)
+            efs_max(other->offset, other->own_offset) < end &&
+            offset < efs_min(other->end, other->own_end))
             return true;
     }
     return false;
@@ -99,20 +130,23 @@ static void start_next_in_line(struct efs_step *step)
     efs_list_append(step->plan->startable.next, &step->in_startable);
 }
 
-/* Makes a waiting step for the range, before `place` in the plan. */
+/* Makes a waiting step for an entry from `offset` on, before `place` in the plan. */
 static struct efs_step *new_step(struct efs_plan *plan, struct efs_link *place, uint64_t number,
-                                 struct efs_plan_entry range)
+                                 struct efs_plan_entry entry, uint64_t offset)
 {
     struct efs_step *step = malloc(sizeof *step);
     if (!step)
         return NULL;
+    struct efs_plan_entry pages = efs_step_pages_of(entry);
     *step = (struct efs_step){.ahead = plan->ahead,
                               .plan = plan,
                               .number = number,
-                              .file = range.file,
-                              .offset = range.offset / EFS_CHUNK_BYTES * EFS_CHUNK_BYTES,
-                              .end = round_up(efs_min(range.end, INT64_MAX), EFS_CHUNK_BYTES)};
-    efs_table_add(&plan->ahead->steps, &step->by_file, range.file, 0);
+                              .file = entry.file,
+                              .offset = efs_max(pages.offset, offset),
+                              .end = pages.end,
+                              .own_offset = entry.offset,
+                              .own_end = entry.end};
+    efs_table_add(&plan->ahead->steps, &step->by_file, entry.file, step->offset / REGION_BYTES);
     efs_list_append(place, &step->in_plan);
     step->repeat = repeats_earlier_step(step);
     set_blocked(step, step->repeat);
@@ -125,12 +159,12 @@ static struct efs_step *new_step(struct efs_plan *plan, struct efs_link *place, 
 static void split_off_rest(struct efs_step *step)
 {
     const struct efs_gather *g = &step->gather;
-    struct efs_plan_entry rest = {.file = step->file,
-                                  .offset = efs_max(step->offset, g->offset + g->length),
-                                  .end = efs_min(step->end, step->file->size_bytes)};
-    if (rest.offset < rest.end && !new_step(step->plan, step->in_plan.next, step->number, rest))
+    struct efs_plan_entry entry = {step->file, step->own_offset, step->own_end};
+    uint64_t rest_at = efs_max(step->offset, g->offset + g->length);
+    if (rest_at < efs_min(step->end, step->file->size_bytes) &&
+        !new_step(step->plan, step->in_plan.next, step->number, entry, rest_at))
         step->plan->status.failed++;
-    step->offset = g->offset;
+    efs_step_set_offset(step, g->offset);
     step->end = g->offset + g->length;
 }
 
@@ -158,8 +192,8 @@ void efs_step_retire(struct efs_step *step, bool read)
     efs_list_remove(&step->in_startable);
     efs_table_remove(&step->ahead->steps, &step->by_file);
 
-    for (struct efs_step *other = efs_steps_for(step->ahead, step->file); other && plan->blocked;
-         other = efs_steps_next(other)) {
+    struct efs_steps_near near = steps_near(step);
+    for (struct efs_step *other; plan->blocked && (other = efs_steps_next(&near));) {
         if (other->plan == plan && other->blocked && !repeats_earlier_step(other)) {
             set_blocked(other, false);
             start_next_in_line(other);
@@ -284,7 +318,7 @@ static bool take_entry(struct efs_plan *plan)
         return false;
     struct efs_plan_entry entry = *efs_plan_entry_at(plan, plan->taken);
     if (entry.file && entry.offset < efs_min(entry.end, entry.file->size_bytes)) {
-        struct efs_step *step = new_step(plan, &plan->steps, plan->taken, entry);
+        struct efs_step *step = new_step(plan, &plan->steps, plan->taken, entry, 0);
         if (!step)
             return false;
         step->first = true;
@@ -324,6 +358,9 @@ static bool is_furthest(struct efs_step *step)
 static void choose_marker(struct efs_step *step, uint64_t share_bytes)
 {
     struct efs_plan *plan = step->plan;
+    /* The kernel would read on from a marker, into rows that nobody wants yet. */
+    if (plan->kind == EFS_PLAN_FOLLOWED && efs_step_is_partial(step))
+        return;
     plan->steps_since_marker++;
     plan->bytes_since_marker += footprint(step->loading_bytes ? step->loading_bytes : 1);
     /* Nothing else would show that the reader of a declared plan has come to its last step. */
@@ -355,6 +392,7 @@ int efs_step_start_next(struct efs_plan *plan, uint64_t share_bytes, uint64_t ro
         .offset = sized ? step->offset : 0,
         .length = length,
         .purpose = plan->kind == EFS_PLAN_FILL ? EFS_GATHER_FILL : EFS_GATHER_AHEAD,
+        .due = {plan->status.id, step->number},
         .ready = on_gathered,
     };
     if (sized)

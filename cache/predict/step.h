@@ -28,7 +28,8 @@ struct efs_step {
     struct efs_plan *plan; /* NULL once retired, while the pusher still has the step */
     uint64_t number;       /* of its entry */
     struct efs_node *file;
-    uint64_t offset, end; /* `offset` begins a chunk */
+    uint64_t offset, end;         /* whole pages */
+    uint64_t own_offset, own_end; /* its entry's very bytes */
     enum efs_step_state state;
     bool first; /* of its entry */
     bool marker;
@@ -48,9 +49,25 @@ static inline struct efs_step *efs_step_of(const struct efs_link *in_plan)
     return efs_container(in_plan, struct efs_step, in_plan);
 }
 
-/* The steps of all plans for one file, in no order; NULL at the end. */
-struct efs_step *efs_steps_for(const struct efs_ahead *ahead, const struct efs_node *file);
-struct efs_step *efs_steps_next(const struct efs_step *step);
+/* The pages that an entry's bytes lie on, as far as they belong to its file or its row. */
+struct efs_plan_entry efs_step_pages_of(struct efs_plan_entry entry);
+
+/* Whether its entry is a part of its file, as a row of a twin is. */
+bool efs_step_is_partial(const struct efs_step *step);
+
+/* The steps of all plans that begin near a file's byte, in no order: among them all that reach it
+ * within a transfer's length. Start from {ahead, file, offset}; NULL at the end. */
+struct efs_steps_near {
+    const struct efs_ahead *ahead;
+    const struct efs_node *file;
+    uint64_t offset;
+    unsigned regions_done;
+    struct efs_table_entry *entry;
+};
+struct efs_step *efs_steps_next(struct efs_steps_near *near);
+
+/* Moves the beginning of a waiting step on. */
+void efs_step_set_offset(struct efs_step *step, uint64_t offset);
 
 /* The entries before this one are finished with. */
 uint64_t efs_steps_position(const struct efs_plan *plan);

@@ -453,6 +453,7 @@ static int start(struct local *l, struct efs_error *err)
         return efs_fail(err, l->open_error.code, "%s", l->open_error.text);
     l->source.name = (char *)efs_tree_name(l->tree);
     l->source.identity = (char *)efs_tree_identity(l->tree);
+    l->source.is_one_file = efs_tree_is_one_file(l->tree);
     return efs_thread_start(&l->warden, "efs-local-watch", keep_watch, l, err);
 }
 

@@ -385,6 +385,11 @@ const char *efs_tree_name(const struct efs_tree *t)
     return t->name;
 }
 
+bool efs_tree_is_one_file(const struct efs_tree *t)
+{
+    return t->file_name != NULL;
+}
+
 const char *efs_tree_identity(const struct efs_tree *t)
 {
     return t->identity;

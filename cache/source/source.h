@@ -72,6 +72,7 @@ struct efs_source {
     char *name; /* canonical and free of secrets: for messages, statistics and /proc/mounts */
     /* Equal for two sources exactly if a path means the same object in both; names the cache. */
     char *identity;
+    bool is_one_file; /* the root holds that file alone */
     /* How many requests are worth having under way. More are queued. May change at any time. */
     _Atomic unsigned concurrency;
     /* The recent mean time from sending a request to its first reply; 0 if too short to matter. */

@@ -29,6 +29,15 @@ struct efs_store {
     bool closing;
 };
 
+struct efs_object_id efs_object_id_of(const void *name, size_t length)
+{
+    XXH128_canonical_t hash;
+    struct efs_object_id id;
+    XXH128_canonicalFromHash(&hash, XXH3_128bits(name, length));
+    memcpy(id.bytes, hash.digest, sizeof id.bytes);
+    return id;
+}
+
 static uint64_t hash_of(const struct efs_object_id *object)
 {
     return XXH3_64bits(object->bytes, sizeof object->bytes);

@@ -16,10 +16,12 @@ struct efs_object_id {
     uint8_t bytes[16]; /* a hash of the object's path in its source */
 };
 
+struct efs_object_id efs_object_id_of(const void *name, size_t length);
+
 struct efs_chunk_key {
     struct efs_object_id object;
     uint64_t version;
-    uint32_t view; /* 0: the object's own bytes; others: something decoded from them */
+    uint32_t view; /* 0: a plain file's bytes; 1: a container's; 2: decoded from a container */
     uint64_t index;
 };
 

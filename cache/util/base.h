@@ -32,6 +32,11 @@ static inline uint64_t efs_less(uint64_t a, uint64_t b)
     return a - efs_min(a, b);
 }
 
+static inline uint64_t efs_round_up(uint64_t value, uint64_t unit)
+{
+    return (value + unit - 1) / unit * unit;
+}
+
 static inline uint64_t efs_clamp(uint64_t value, uint64_t low, uint64_t high)
 {
     return efs_min(efs_max(value, low), high);

@@ -7,11 +7,12 @@
 #include <string.h>
 
 struct efs_pool {
-    pthread_mutex_t lock; /* guards `queue` and `closing` */
+    pthread_mutex_t lock; /* guards all that changes */
     pthread_cond_t changed;
     struct efs_link queue;
     bool closing;
-    unsigned started;
+    const char *name;
+    unsigned most, started, idle, queued;
     pthread_t threads[];
 };
 
@@ -47,9 +48,12 @@ static void *work(void *argument)
         struct efs_link *link = efs_list_pop(&pool->queue);
         if (link) {
             struct efs_task *task = efs_container(link, struct efs_task, link);
+            pool->queued--;
+            pool->idle--;
             pthread_mutex_unlock(&pool->lock);
             task->run(task);
             pthread_mutex_lock(&pool->lock);
+            pool->idle++;
         } else if (pool->closing) {
             break;
         } else {
@@ -60,6 +64,14 @@ static void *work(void *argument)
     return NULL;
 }
 
+static int add_thread(struct efs_pool *pool, struct efs_error *err)
+{
+    int rc = efs_thread_start(&pool->threads[pool->started], pool->name, work, pool, err);
+    pool->started += rc == 0;
+    pool->idle += rc == 0;
+    return rc;
+}
+
 int efs_pool_open(const char *name, unsigned threads, struct efs_pool **out, struct efs_error *err)
 {
     struct efs_pool *pool = calloc(1, sizeof *pool + threads * sizeof(pthread_t));
@@ -68,23 +80,35 @@ int efs_pool_open(const char *name, unsigned threads, struct efs_pool **out, str
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->changed, NULL);
     efs_list_init(&pool->queue);
-    for (; pool->started < threads; pool->started++) {
-        int rc = efs_thread_start(&pool->threads[pool->started], name, work, pool, err);
-        if (rc < 0) {
-            efs_pool_close(pool);
-            return rc;
-        }
+    pool->name = name;
+    pool->most = threads;
+    int rc = add_thread(pool, err);
+    if (rc < 0) {
+        efs_pool_close(pool);
+        return rc;
     }
     *out = pool;
     return 0;
 }
 
-void efs_pool_submit(struct efs_pool *pool, struct efs_task *task)
+static void enqueue(struct efs_pool *pool, struct efs_task *task, bool first)
 {
     pthread_mutex_lock(&pool->lock);
-    efs_list_append(&pool->queue, &task->link);
+    efs_list_append(first ? pool->queue.next : &pool->queue, &task->link);
+    if (++pool->queued > pool->idle && pool->started < pool->most && !pool->closing)
+        add_thread(pool, NULL); /* without it, the task only waits longer */
     pthread_mutex_unlock(&pool->lock);
     pthread_cond_signal(&pool->changed);
+}
+
+void efs_pool_submit(struct efs_pool *pool, struct efs_task *task)
+{
+    enqueue(pool, task, false);
+}
+
+void efs_pool_submit_first(struct efs_pool *pool, struct efs_task *task)
+{
+    enqueue(pool, task, true);
 }
 
 void efs_pool_close(struct efs_pool *pool)

@@ -23,10 +23,12 @@ struct efs_task {
 
 struct efs_pool;
 
+/* Starts one thread, and more, up to `threads`, whenever a task would have to wait. */
 int efs_pool_open(const char *name, unsigned threads, struct efs_pool **out, struct efs_error *err);
 
-/* Any thread. Tasks start in the order given. */
+/* Any thread. Tasks start in the order given, but for those that are put first. */
 void efs_pool_submit(struct efs_pool *pool, struct efs_task *task);
+void efs_pool_submit_first(struct efs_pool *pool, struct efs_task *task);
 
 /* Runs what is queued, and whatever that queues, then ends the threads. Takes NULL. */
 void efs_pool_close(struct efs_pool *pool);

@@ -1,7 +1,7 @@
 /* Listings and the tree that is made of them. */
 #include "tests/unit/scratch.h"
 
-#include "cache/catalog/node.h"
+#include "cache/catalog/path.h"
 
 /* Gives `directory` these children; a final slash makes one a directory. */
 static void list(struct efs_node *directory, const char *const *names)
@@ -21,7 +21,10 @@ static void list(struct efs_node *directory, const char *const *names)
 
 static int walk(struct efs_node *from, const char *path, struct efs_node **out)
 {
-    return efs_node_walk(from, path, strlen(path), out);
+    struct efs_item item;
+    int rc = efs_path_follow(from, path, strlen(path), &item);
+    *out = item.node;
+    return rc;
 }
 
 static void names_are_sorted_single_and_valid(void **state)

@@ -1,10 +1,11 @@
-/* The dataset through its front door, over a real directory and with no mount. */
+/* The dataset through its front door, over a real directory or archive and with no mount. */
 #include "tests/unit/scratch.h"
 
 #include <pthread.h>
 #include <semaphore.h>
+#include <spawn.h>
+#include <sys/wait.h>
 
-#include "cache/catalog/extent.h"
 #include "cache/dataset.h"
 
 #define FILES 24
@@ -70,7 +71,21 @@ static void evict(void *context, struct efs_node *file, uint64_t offset, uint64_
     world.wrong += offset + length > file->size_bytes;
 }
 
-static void open_world(uint64_t cache_bytes)
+/* `packer` is NULL, or a shell command that turns the directory `origin` into a file of that name.
+ */
+static void pack(const char *packer)
+{
+    char *arguments[] = {"sh", "-c", (char *)packer, NULL};
+    pid_t child;
+    int status = 0;
+    if (packer) {
+        assert_int_equal(posix_spawnp(&child, "sh", NULL, NULL, arguments, environ), 0);
+        assert_int_equal(waitpid(child, &status, 0), child);
+    }
+    assert_int_equal(status, 0);
+}
+
+static void open_world(uint64_t cache_bytes, const char *packer)
 {
     uint64_t random = 7;
     char name[300];
@@ -79,9 +94,12 @@ static void open_world(uint64_t cache_bytes)
         size_t length = 1 + next_random(&random) % (i % 3 ? 60000 : MAX_FILE_BYTES);
         world.contents[i] = malloc(MAX_FILE_BYTES);
         fill_random(world.contents[i], length, i);
+        for (size_t at = 0; i % 2 && at < length; at++)
+            world.contents[i][at] &= 15; /* so that zip deflates it */
         snprintf(name, sizeof name, "origin/%02u", i);
         write_file(name, world.contents[i], length);
     }
+    pack(packer);
     snprintf(name, sizeof name, "%s/cache", scratch.path);
     struct efs_dataset_config config = {.location = "origin",
                                         .cache_dir = name,
@@ -114,33 +132,6 @@ static struct efs_dataset_stats stats(void)
     return s;
 }
 
-static void a_file_is_the_sum_of_its_extents(void **state)
-{
-    static const uint8_t header[] = "a header that is in no object";
-    static uint8_t expected[8 * EFS_MIB];
-    struct efs_extent extents[40];
-    uint64_t random = 3, size = 0;
-    (void)state;
-    open_world(0);
-    for (size_t i = 0; i < EFS_COUNT(extents); size += extents[i++].length) {
-        size_t from = next_random(&random) % FILES;
-        struct efs_node *object = i % 4 ? world.files[from] : NULL;
-        uint64_t available = object ? object->size_bytes : sizeof header;
-        uint64_t offset = next_random(&random) % available;
-        uint64_t length = 1 + next_random(&random) % efs_min(available - offset, 200000);
-        extents[i] = (struct efs_extent){size, length, object, offset, object ? NULL : header};
-        memcpy(expected + size, (object ? world.contents[from] : header) + offset, length);
-    }
-    struct efs_layout layout = {extents, EFS_COUNT(extents)};
-    struct efs_node file = {.name = "joined", .size_bytes = size, .layout = &layout};
-    for (int i = 0; i < 300; i++) {
-        uint64_t offset = next_random(&random) % size, length = 1 + next_random(&random) % 300000;
-        assert_int_equal(ask(&file, offset, length, expected + offset),
-                         efs_min(length, size - offset));
-    }
-    close_world();
-}
-
 static void use_a_plan(uint64_t *random, uint64_t *id)
 {
     struct efs_plan_status status = {0};
@@ -171,18 +162,19 @@ static void *act_at_random(void *seed)
             world.wrong += got != (int64_t)efs_min(length, size - offset);
             offset += length;
         }
-        efs_dataset_opened(world.dataset, world.files[next_random(&random) % FILES]);
+        efs_dataset_opened(world.dataset,
+                           efs_item_at(world.files[next_random(&random) % FILES], 0));
         if (step % 4 == 0)
             use_a_plan(&random, &plan);
     }
     return NULL;
 }
 
-static void act_together(uint64_t cache_bytes)
+static void act_together(uint64_t cache_bytes, const char *packer)
 {
     pthread_t threads[6];
     uint64_t seeds[EFS_COUNT(threads)];
-    open_world(cache_bytes);
+    open_world(cache_bytes, packer);
     /* With so little memory most steps are markers, and a round may happen to push none. */
     for (size_t round = 0; round < 20 && world.pushes == 0; round++) {
         for (size_t i = 0; i < EFS_COUNT(threads); i++) {
@@ -204,13 +196,25 @@ static void act_together(uint64_t cache_bytes)
 static void readers_and_plans_get_right_bytes_without_a_cache(void **state)
 {
     (void)state;
-    act_together(0);
+    act_together(0, NULL);
 }
 
 static void readers_and_plans_get_right_bytes_with_a_small_cache(void **state)
 {
     (void)state;
-    act_together(4 * EFS_MIB);
+    act_together(4 * EFS_MIB, NULL);
+}
+
+static void readers_and_plans_get_right_bytes_from_a_tar(void **state)
+{
+    (void)state;
+    act_together(4 * EFS_MIB, "tar cf a -C origin . && rm -r origin && mv a origin");
+}
+
+static void readers_and_plans_get_right_bytes_from_a_zip(void **state)
+{
+    (void)state;
+    act_together(64 * EFS_MIB, "zip -qj1 a.zip origin/* && rm -r origin && mv a.zip origin");
 }
 
 static void a_plan_obeys_only_its_owner(void **state)
@@ -218,7 +222,7 @@ static void a_plan_obeys_only_its_owner(void **state)
     struct efs_plan_status status;
     struct efs_plan_update update = {0};
     (void)state;
-    open_world(0);
+    open_world(0, NULL);
     struct efs_dataset *d = world.dataset;
     assert_int_equal(efs_dataset_open_plan(d, EFS_PLAN_DECLARED, 1000, &status, NULL), 0);
     assert_int_equal(efs_dataset_update_plan(d, status.id, 1001, false, &update, &status, NULL),
@@ -231,9 +235,10 @@ static void a_plan_obeys_only_its_owner(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        scratch_test(a_file_is_the_sum_of_its_extents),
         scratch_test(readers_and_plans_get_right_bytes_without_a_cache),
         scratch_test(readers_and_plans_get_right_bytes_with_a_small_cache),
+        scratch_test(readers_and_plans_get_right_bytes_from_a_tar),
+        scratch_test(readers_and_plans_get_right_bytes_from_a_zip),
         scratch_test(a_plan_obeys_only_its_owner),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

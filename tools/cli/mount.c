@@ -31,10 +31,10 @@ const struct efs_command efs_command_mount = {
     .operands = "SOURCE MOUNTPOINT [OPTIONS]",
     .summary = "Present a dataset as a read-only directory",
     .help =
-        "SOURCE is a local or NFS path, http(s)://host/dir/ or s3://bucket/prefix. One that is a\n"
-        "single file gives a directory with that file in it. MOUNTPOINT is an empty directory, "
-        "and\n"
-        "is made if it is missing. The command returns once the dataset is mounted.\n"
+        "SOURCE is a local or NFS path, http(s)://host/dir/ or s3://bucket/prefix. A single HDF5,\n"
+        "tar or zip file mounts as its contents, and any other as a directory with that file in\n"
+        "it. MOUNTPOINT is an empty directory, and is made if it is missing. The command returns\n"
+        "once the dataset is mounted.\n"
         "\n"
         "Options:\n"
         "  --cache-dir DIR    where the disk cache lives ($XDG_CACHE_HOME/epochfs)\n"
@@ -44,6 +44,10 @@ const struct efs_command efs_command_mount = {
         "                     auto: both (the default); off: neither\n"
         "  --timeout TIME     fail a read after this long without progress (5m)\n"
         "  --endpoint URL     an S3-compatible server ($AWS_ENDPOINT_URL)\n"
+        "  --expand           show each HDF5, tar or zip file as a directory of its contents\n"
+        "  --flat-hdf5        serve each HDF5 file unchunked and decoded, for fast h5py\n"
+        "  --labels DATASET   add NAME.by-label/LABEL/ for the images in an HDF5 file\n"
+        "  --classes A,B      show only these labels there\n"
         "  --allow-other      let other users read the mount\n"
         "  --log FILE         where failures are logged (under $XDG_STATE_HOME/epochfs)\n"
         "  -f, --foreground   stay in the foreground and log to stderr\n"
@@ -53,6 +57,8 @@ const struct efs_command efs_command_mount = {
         "  epochfs mount s3://bucket/fashion data\n"
         "  epochfs mount s3://bucket/fashion data --endpoint http://localhost:9000\n"
         "  epochfs mount https://example.org/datasets/birds/ data --cache-size 50G\n"
+        "  epochfs mount s3://bucket/faces.h5 data --labels labels\n"
+        "  epochfs mount s3://bucket/scans data --flat-hdf5\n"
         "  epochfs mount /nfs/imagenet data --cache-dir /scratch/epochfs\n",
     .run = run,
 };

@@ -20,6 +20,10 @@ enum {
     PREFETCH,
     ALLOW_OTHER,
     LOG,
+    EXPAND,
+    FLAT_HDF5,
+    LABELS,
+    CLASSES,
 };
 
 static const struct option known[] = {
@@ -31,6 +35,10 @@ static const struct option known[] = {
     {"prefetch", required_argument, NULL, PREFETCH},
     {"allow-other", no_argument, NULL, ALLOW_OTHER},
     {"log", required_argument, NULL, LOG},
+    {"expand", no_argument, NULL, EXPAND},
+    {"flat-hdf5", no_argument, NULL, FLAT_HDF5},
+    {"labels", required_argument, NULL, LABELS},
+    {"classes", required_argument, NULL, CLASSES},
     {"foreground", no_argument, NULL, 'f'},
     EFS_LAST_OPTIONS,
 };
@@ -49,6 +57,19 @@ static bool read_prefetch(const char *text, enum efs_prefetch *out)
         }
     }
     return false;
+}
+
+/* Adds names, without the blanks around them. False if there is none, or there are too many. */
+static bool add_classes(struct efs_buffer *classes, const char *list)
+{
+    size_t before = classes->length;
+    for (size_t length; *(list += strspn(list, ", ")); list += length) {
+        length = strcspn(list, ",");
+        while (list[length - 1] == ' ')
+            length--;
+        efs_buffer_printf(classes, "%s%.*s", classes->length ? "," : "", (int)length, list);
+    }
+    return classes->length > before && !classes->error;
 }
 
 /* Returns NULL, or what the option takes instead. */
@@ -83,6 +104,17 @@ static const char *set(struct efs_mount_options *options, int option, const char
     case LOG:
         options->config.log_path = value;
         return *value ? NULL : "a file name";
+    case EXPAND:
+        dataset->unpack.expand = true;
+        return NULL;
+    case FLAT_HDF5:
+        dataset->unpack.flat_hdf5 = true;
+        return NULL;
+    case LABELS:
+        dataset->unpack.labels = value;
+        return *value && strlen(value) <= EFS_PATH_MAX ? NULL : "the name of a dataset";
+    case CLASSES:
+        return add_classes(&options->classes, value) ? NULL : "up to 1 MiB of names, such as 3,5,8";
     case ALLOW_OTHER:
         options->config.allow_other = true;
         return NULL;
@@ -122,7 +154,8 @@ static char *take_secret(const char *argument)
 int efs_options_parse(const struct efs_command *command, int argc, char **argv,
                       struct efs_mount_options *out)
 {
-    *out = (struct efs_mount_options){.config.dataset = {.cache_bytes = EFS_CACHE_SIZE_DEFAULT,
+    *out = (struct efs_mount_options){.classes.limit = EFS_MIB,
+                                      .config.dataset = {.cache_bytes = EFS_CACHE_SIZE_DEFAULT,
                                                          .memory_bytes = EFS_GIB,
                                                          .timeout_ms = DEFAULT_TIMEOUT_MS,
                                                          .prefetch = EFS_PREFETCH_AUTO}};
@@ -139,6 +172,12 @@ int efs_options_parse(const struct efs_command *command, int argc, char **argv,
     if (!*argv[0] || !*argv[1])
         return efs_cli_misuse(command, "the %s is empty", *argv[0] ? "mount point" : "source");
     struct efs_dataset_config *dataset = &out->config.dataset;
+    dataset->unpack.classes = out->classes.data;
+    if (dataset->unpack.classes && !dataset->unpack.labels)
+        return efs_cli_misuse(command, "--classes chooses among the values of --labels; add that");
+    if (dataset->unpack.labels && dataset->unpack.flat_hdf5)
+        return efs_cli_misuse(command,
+                              "--labels is for a file shown as a tree; leave out --flat-hdf5");
     const char *endpoint = dataset->endpoint;
     dataset->location = out->location = take_secret(argv[0]);
     dataset->endpoint = out->endpoint = endpoint ? take_secret(endpoint) : NULL;
@@ -154,4 +193,5 @@ void efs_options_free(struct efs_mount_options *options)
 {
     free(options->location);
     free(options->endpoint);
+    efs_buffer_free(&options->classes);
 }

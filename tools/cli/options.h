@@ -8,6 +8,7 @@
 /* Paths are as the user gave them, and point into argv. */
 struct efs_mount_options {
     struct efs_mount_config config;
+    struct efs_buffer classes;
     bool foreground;
     char *location, *endpoint; /* copies, which `config` points to */
 };

@@ -33,6 +33,10 @@ static void print_table(const json_t *s)
            bytes(s, "bytes_from_cache").text);
     printf("never read       %s of what was fetched (estimate)\n",
            bytes(s, "bytes_fetched_unread").text);
+    if (efs_reply_count(s, "indexes_built") + efs_reply_count(s, "indexes_loaded") > 0)
+        printf("containers       %s decoded; indexes: %" PRIu64 " built, %" PRIu64 " reused\n",
+               bytes(s, "bytes_decoded").text, efs_reply_count(s, "indexes_built"),
+               efs_reply_count(s, "indexes_loaded"));
     printf("requests         %" PRIu64 ", %" PRIu64 " of them for data\n",
            efs_reply_count(s, "requests"), efs_reply_count(s, "data_requests"));
     printf("retries          %" PRIu64 "\n", efs_reply_count(s, "retries"));

@@ -176,6 +176,7 @@ int efs_remote_hold_one_file(struct efs_remote *remote, const char *name, size_t
     if (length > EFS_NAME_MAX || memchr(name, '/', length) || memchr(name, '\0', length) ||
         (length <= 2 && memcmp(name, "..", length) == 0))
         return efs_fail(err, -EINVAL, "its last part cannot be a file's name; rename the object");
+    remote->source.is_one_file = true;
     remote->only_file = strndup(name, length);
     return remote->only_file ? 0 : efs_fail_memory(err);
 }

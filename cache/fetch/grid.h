@@ -1,0 +1,32 @@
+/* How an object is cut into chunks. Pure, and part of the stored format.
+ *
+ * A plain file is read whole or in long runs, so its chunks are large. A container or a view is
+ * read a row or a member at a time, so theirs are small. A view's chunks begin anew with each band:
+ * one that lay across two would need both decoded. */
+#ifndef EFS_FETCH_GRID_H
+#define EFS_FETCH_GRID_H
+
+#include "cache/catalog/node.h"
+
+#define EFS_CHUNK_BYTES (256 * EFS_KIB)
+#define EFS_FINE_CHUNK_BYTES (16 * EFS_KIB)
+
+struct efs_range {
+    uint64_t offset, length;
+};
+
+static inline uint64_t efs_grid_chunk_bytes(const struct efs_node *object)
+{
+    return object->role == EFS_ROLE_PLAIN ? EFS_CHUNK_BYTES : EFS_FINE_CHUNK_BYTES;
+}
+
+/* The index of the chunk that holds a byte. A view's indexes skip some after a short band. */
+uint64_t efs_grid_index(const struct efs_node *object, uint64_t offset);
+
+/* A chunk's bytes, by what is known of the object's size; none for an index that is skipped. */
+struct efs_range efs_grid_chunk(const struct efs_node *object, uint64_t index);
+
+/* The band of a view that holds a byte. */
+struct efs_range efs_grid_band(const struct efs_node *view, uint64_t offset);
+
+#endif

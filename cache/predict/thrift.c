@@ -1,0 +1,139 @@
+/* Which decoded rows are worth keeping. */
+#include "cache/predict/thrift.h"
+
+#include "cache/catalog/extent.h"
+#include "cache/predict/policy.h"
+#include "cache/predict/step.h"
+
+#define SAMPLED_ENTRIES 16
+#define LARGE_BAND_BYTES (256 * EFS_KIB)
+#define MAX_EXTENTS 64 /* looked at for one entry */
+
+static bool can_keep_all(const struct efs_fetcher *f, const struct efs_view *view)
+{
+    uint64_t bytes = efs_max(view->spec->size_bytes, view->part->container->all->view_bytes);
+    return bytes <= f->chunks.limit_bytes / 8 * 7 ||
+           ((view->spec->flags & EFS_VIEW_KEEP) &&
+            efs_fetcher_can_store(f, view->spec->size_bytes));
+}
+
+/* What keeping the entry's bytes takes, if that is called for. */
+static uint64_t bytes_to_keep(const struct efs_fetcher *f, const struct efs_plan_entry *entry)
+{
+    if (!entry->file || !entry->file->layout)
+        return 0;
+    uint64_t length = efs_less(efs_min(entry->end, entry->file->size_bytes), entry->offset);
+    if (length == 0)
+        return 0;
+    const struct efs_node *object =
+        efs_extent_at(entry->file, entry->offset + length - 1, 1).object;
+    if (!object || object->role != EFS_ROLE_VIEW)
+        return 0;
+    const struct efs_view *view = efs_view_of(object);
+    bool is_large =
+        view->spec->band_bytes >= efs_max(LARGE_BAND_BYTES, efs_min(length, INT32_MAX) * 4);
+    return is_large && !can_keep_all(f, view) ? length + EFS_FINE_CHUNK_BYTES : 0;
+}
+
+void efs_thrift_assess(struct efs_plan *plan)
+{
+    uint64_t count = efs_min(efs_plan_queued(plan), SAMPLED_ENTRIES), bytes = 0;
+    if (plan->kind == EFS_PLAN_FILL || count == 0)
+        return;
+    for (uint64_t n = plan->status.appended - count; n < plan->status.appended; n++)
+        bytes += bytes_to_keep(plan->ahead->fetcher, efs_plan_entry_at(plan, n));
+    plan->thrift_bytes = bytes / count;
+}
+
+static uint64_t share_bytes(const struct efs_plan *plan)
+{
+    unsigned count = 0;
+    efs_list_each (link, &plan->ahead->plans) {
+        const struct efs_plan *other = efs_plan_of(link);
+        count += other == plan || (other->thrift_bytes && efs_plan_queued(other) > 0);
+    }
+    return plan->ahead->fetcher->chunks.limit_bytes / efs_max(count, 1);
+}
+
+uint64_t efs_thrift_lead_bytes(const struct efs_plan *plan)
+{
+    return plan->thrift_bytes ? efs_policy_thrifty_lead(share_bytes(plan)) : UINT64_MAX;
+}
+
+uint64_t efs_thrift_horizon(const struct efs_plan *plan)
+{
+    return plan->thrift_bytes ? efs_policy_horizon(share_bytes(plan), plan->thrift_bytes) : 0;
+}
+
+struct search {
+    const struct efs_node *view;
+    struct efs_range span;
+    efs_outlook_keep *keep;
+    void *context;
+    bool has_met_view, is_full;
+};
+
+static void look_at(struct search *s, const struct efs_plan *plan, uint64_t number,
+                    struct efs_plan_entry entry)
+{
+    if (!entry.file || !entry.file->layout)
+        return;
+    entry = efs_step_pages_of(entry);
+    entry.end = efs_min(entry.end, entry.file->size_bytes);
+    for (unsigned i = 0; i < MAX_EXTENTS && entry.offset < entry.end && !s->is_full; i++) {
+        struct efs_extent extent =
+            efs_extent_at(entry.file, entry.offset, entry.end - entry.offset);
+        entry.offset += extent.length;
+        if (extent.object != s->view)
+            continue;
+        s->has_met_view = true;
+        uint64_t offset = efs_max(extent.offset, s->span.offset);
+        uint64_t end = efs_min(extent.offset + extent.length, s->span.offset + s->span.length);
+        if (offset < end)
+            s->is_full = !s->keep(s->context, (struct efs_range){offset, end - offset},
+                                  (struct efs_due){plan->status.id, number});
+    }
+}
+
+static void search_plan(struct search *s, const struct efs_plan *plan)
+{
+    efs_list_each (link, &plan->startable) {
+        const struct efs_step *step = efs_container(link, struct efs_step, in_startable);
+        look_at(s, plan, step->number,
+                (struct efs_plan_entry){step->file, step->offset, step->end});
+    }
+    uint64_t band = (uintptr_t)s->view / sizeof *s->view + s->span.offset / s->span.length;
+    uint64_t end = efs_policy_keep_until(plan->taken, efs_thrift_horizon(plan), band);
+    for (uint64_t n = plan->taken; n < efs_min(end, plan->status.appended) && !s->is_full; n++)
+        look_at(s, plan, n, *efs_plan_entry_at(plan, n));
+}
+
+bool efs_thrift_foresee(struct efs_outlook *outlook, const struct efs_node *view,
+                        struct efs_range span, efs_outlook_keep *keep, void *context)
+{
+    const struct efs_ahead *ahead = efs_container(outlook, struct efs_ahead, outlook);
+    struct search search = {.view = view, .span = span, .keep = keep, .context = context};
+    if (efs_view_of(view)->spec->band_bytes < LARGE_BAND_BYTES)
+        return false;
+    efs_list_each (link, &ahead->plans) {
+        if (efs_plan_of(link)->thrift_bytes)
+            search_plan(&search, efs_plan_of(link));
+    }
+    return search.has_met_view;
+}
+
+static bool is_due(void *context, struct efs_due due)
+{
+    const struct efs_ahead *ahead = context;
+    efs_list_each (link, &ahead->plans) {
+        const struct efs_plan *plan = efs_plan_of(link);
+        if (plan->status.id == due.plan)
+            return due.entry >= efs_steps_position(plan);
+    }
+    return false;
+}
+
+void efs_thrift_expire(struct efs_ahead *ahead)
+{
+    efs_chunks_review(&ahead->fetcher->chunks, is_due, ahead);
+}

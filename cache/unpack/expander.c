@@ -1,0 +1,351 @@
+/* Shows containers as directories and twins. */
+#include "cache/unpack/expander.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cache/catalog/rows.h"
+#include "cache/unpack/input.h"
+#include "cache/util/log.h"
+
+/* A listing whose doubtful files are being looked into, by several threads. */
+struct review {
+    struct efs_expander *expander;
+    struct efs_inquiry *inquiry;
+    size_t waiting; /* guarded by the monitor, as is the inquiry's error */
+    struct doubt {
+        struct efs_task task;
+        struct review *review;
+        struct efs_node *file;
+    } doubts[];
+};
+
+static struct efs_expander *expander_of(struct efs_unpacker *u)
+{
+    return efs_container(u, struct efs_expander, unpacker);
+}
+
+static struct efs_catalog *catalog_of(const struct efs_expander *e)
+{
+    return e->workshop->fetcher->catalog;
+}
+
+static bool is_one_file(const struct efs_expander *e)
+{
+    return e->workshop->is_one_file;
+}
+
+/* `file` has a layout, and is not yet part of the tree. */
+static void show_as(const struct efs_expander *e, struct efs_node *file, enum efs_format format)
+{
+    if (format == EFS_FORMAT_NONE) {
+        file->layout = NULL;
+    } else {
+        file->is_directory = format != EFS_FORMAT_HDF5 || !e->flat_hdf5;
+        file->size_bytes = file->is_directory ? 0 : EFS_SIZE_UNKNOWN;
+    }
+}
+
+static void end_doubt(struct review *r, const struct efs_error *failure)
+{
+    struct efs_monitor *monitor = r->expander->workshop->fetcher->monitor;
+    efs_monitor_enter(monitor);
+    if (failure)
+        r->inquiry->error = *failure;
+    bool is_last = --r->waiting == 0;
+    efs_monitor_leave(monitor);
+    if (is_last) {
+        r->inquiry->done(r->inquiry);
+        free(r);
+    }
+}
+
+static void resolve_doubt(struct efs_task *task)
+{
+    struct doubt *doubt = efs_container(task, struct doubt, task);
+    struct efs_expander *e = doubt->review->expander;
+    struct efs_container *container = doubt->file->layout->container;
+    enum efs_format format = EFS_FORMAT_NONE;
+    struct efs_error failure;
+    int rc = efs_parts_sniff(e->parts, container, &format, &failure);
+    /* One file that may not be read must not cost the listing: it stays the file that it is. */
+    bool is_own_fault = !is_one_file(e) && (rc == -EACCES || rc == -ENOENT || rc == -ESTALE);
+    show_as(e, doubt->file, rc == 0 ? format : EFS_FORMAT_NONE);
+    end_doubt(doubt->review, rc < 0 && !is_own_fault ? &failure : NULL);
+}
+
+/* What the file is to be shown as. With *is_doubtful, only its content can tell. */
+static enum efs_format format_by_name(const struct efs_expander *e, const struct efs_node *file,
+                                      bool *is_doubtful)
+{
+    bool certain = false;
+    enum efs_format format =
+        file->is_directory ? EFS_FORMAT_NONE : efs_format_by_name(file->name, &certain);
+    bool is_twin = format == EFS_FORMAT_HDF5 && e->flat_hdf5;
+    if (!e->expand && !is_twin)
+        format = EFS_FORMAT_NONE;
+    /* A twin is a file either way, so its content can wait. */
+    *is_doubtful = is_one_file(e) || (format != EFS_FORMAT_NONE && !certain && !is_twin);
+    return format;
+}
+
+/* Under the monitor. */
+static int adopt(struct review *r, struct efs_node *file, bool *has_warned)
+{
+    struct efs_expander *e = r->expander;
+    bool is_doubtful;
+    enum efs_format format = format_by_name(e, file, &is_doubtful);
+    if (!is_doubtful && format == EFS_FORMAT_COMPRESSED_TAR) {
+        if (!*has_warned)
+            efs_log("%s and its like stay files, since a compressed tar cannot be read by range; "
+                    "store it uncompressed, or as a zip",
+                    file->name);
+        *has_warned = true;
+        return 0;
+    }
+    if (!is_doubtful && format == EFS_FORMAT_NONE)
+        return 0;
+    if (e->workshop->stopping)
+        return efs_fail_closing(&r->inquiry->error);
+    struct efs_container *container =
+        efs_container_add(efs_catalog_containers(catalog_of(e)), file);
+    if (!container)
+        return efs_fail_memory(&r->inquiry->error);
+    file->layout = &container->layout;
+    if (is_doubtful) {
+        struct doubt *doubt = &r->doubts[r->waiting++ - 1];
+        *doubt = (struct doubt){.task.run = resolve_doubt, .review = r, .file = file};
+        efs_pool_submit(e->pool, &doubt->task);
+    } else {
+        show_as(e, file, format);
+    }
+    return 0;
+}
+
+static void review(struct efs_unpacker *u, struct efs_inquiry *inquiry)
+{
+    struct efs_expander *e = expander_of(u);
+    struct efs_children *children = inquiry->children;
+    size_t candidates = 0;
+    for (size_t i = 0; (e->expand || e->flat_hdf5 || is_one_file(e)) && i < children->count; i++) {
+        bool is_doubtful;
+        candidates +=
+            format_by_name(e, &children->nodes[i], &is_doubtful) != EFS_FORMAT_NONE || is_doubtful;
+    }
+    struct review *r = candidates ? malloc(sizeof *r + candidates * sizeof(struct doubt)) : NULL;
+    if (!r) {
+        if (candidates)
+            efs_fail_memory(&inquiry->error);
+        inquiry->done(inquiry);
+        return;
+    }
+    *r = (struct review){.expander = e, .inquiry = inquiry, .waiting = 1};
+    bool has_warned = false;
+    efs_monitor_enter(e->workshop->fetcher->monitor);
+    for (size_t i = 0; i < children->count && adopt(r, &children->nodes[i], &has_warned) == 0; i++)
+        continue;
+    efs_monitor_leave(e->workshop->fetcher->monitor);
+    end_doubt(r, NULL);
+}
+
+static int list_entry(struct efs_expander *e, struct efs_inquiry *inquiry, struct efs_part *part,
+                      const struct efs_index_entry *entry, const char *only)
+{
+    inquiry->children =
+        efs_part_children(part, entry, inquiry->node, only, efs_catalog_next_number(catalog_of(e)));
+    return inquiry->children ? 0 : efs_fail_memory(&inquiry->error);
+}
+
+static int list_rows(struct efs_expander *e, struct efs_inquiry *inquiry)
+{
+    efs_monitor_enter(e->workshop->fetcher->monitor);
+    int rc = efs_strip_add(inquiry->node, &inquiry->error);
+    efs_monitor_leave(e->workshop->fetcher->monitor);
+    if (rc == 0 && !(inquiry->children = calloc(1, sizeof *inquiry->children)))
+        rc = efs_fail_memory(&inquiry->error);
+    return rc;
+}
+
+/* A mistyped class would otherwise train on less than was meant, without a word. */
+static int check_classes(const struct efs_expander *e, struct efs_inquiry *inquiry,
+                         const struct efs_index *index)
+{
+    struct efs_node listed = {.children = inquiry->children};
+    const struct efs_index_entry *root = index->entries;
+    for (const char *at = e->classes; at; at = (at = strchr(at, ',')) ? at + 1 : NULL) {
+        int length = (int)strcspn(at, ",");
+        if (efs_node_child(&listed, at, (size_t)length))
+            continue;
+        struct efs_error missing;
+        efs_error_set(&missing, -EBADMSG,
+                      "%s has no class \"%.*s\"; give --classes its directories' names, such as %s",
+                      inquiry->node->name, length, at,
+                      root->count ? efs_index_at(index, index->entries[root->first].name) : "0");
+        if (is_one_file(e))
+            return efs_fail(&inquiry->error, missing.code, "%s", missing.text);
+        efs_input_blame(inquiry->node->layout->container, &missing);
+        efs_log("%s", missing.text);
+        break;
+    }
+    return 0;
+}
+
+static bool has_classes(const struct efs_index *index)
+{
+    for (uint32_t i = 0; i < index->entry_count; i++) {
+        if (index->entries[i].kind == EFS_ENTRY_CLASSES)
+            return true;
+    }
+    return false;
+}
+
+static int check_labels(const struct efs_expander *e, struct efs_inquiry *inquiry,
+                        const struct efs_index *index)
+{
+    bool is_hdf5 = index->label_fault.length > 0;
+    if (!e->labelled_tree || has_classes(index) || (!is_hdf5 && !is_one_file(e)))
+        return 0;
+    const char *fault = is_hdf5 ? efs_index_at(index, index->label_fault)
+                                : "it has no datasets for --labels; leave that out";
+    if (is_one_file(e))
+        return efs_fail(&inquiry->error, -EBADMSG, "%s", fault);
+    efs_log("%s: %s", inquiry->node->name, fault);
+    return 0;
+}
+
+static int list_part(struct efs_expander *e, struct efs_inquiry *inquiry)
+{
+    const struct efs_layout *layout = inquiry->node->layout;
+    const struct efs_index_entry *entry = layout->entry;
+    const char *name = entry ? efs_index_at(layout->part->index, entry->text) : EFS_PART_TREE;
+    bool certain;
+    enum efs_format promised = efs_format_by_name(layout->container->name, &certain);
+    if (!entry && e->labelled_tree && promised != EFS_FORMAT_TAR && promised != EFS_FORMAT_ZIP)
+        name = e->labelled_tree;
+    const char *only = entry && entry->kind == EFS_ENTRY_CLASSES ? e->classes : NULL;
+    struct efs_part *part;
+    int rc =
+        efs_parts_get(e->parts, layout->container, name, inquiry->urgent, &part, &inquiry->error);
+    if (rc < 0 || (rc = list_entry(e, inquiry, part, part->index->entries, only)) < 0)
+        return rc;
+    if (!entry)
+        return check_labels(e, inquiry, part->index);
+    return only ? check_classes(e, inquiry, part->index) : 0;
+}
+
+static int find_twin(struct efs_expander *e, struct efs_inquiry *inquiry)
+{
+    struct efs_layout *layout = inquiry->node->layout;
+    struct efs_part *part;
+    int rc = efs_parts_get(e->parts, layout->container, EFS_PART_TWIN, inquiry->urgent, &part,
+                           &inquiry->error);
+    if (rc < 0)
+        return rc == -EMEDIUMTYPE ? 0 : rc; /* such as an older .mat: it is served as it is */
+    const struct efs_index_entry *root = part->index->entries;
+    if (root->count != 1 || root[root->first].kind != EFS_ENTRY_FILE)
+        return efs_fail(&inquiry->error, -EBADMSG, "its twin is not one file; report this");
+    layout->part = part;
+    layout->entry = &root[root->first];
+    return 0;
+}
+
+static int answer(struct efs_expander *e, struct efs_inquiry *inquiry)
+{
+    const struct efs_layout *layout = inquiry->node->layout;
+    if (!inquiry->node->is_directory)
+        return find_twin(e, inquiry);
+    switch (layout->entry ? layout->entry->kind : EFS_ENTRY_LATER) {
+    case EFS_ENTRY_DIRECTORY:
+        return list_entry(e, inquiry, layout->part, layout->entry, NULL);
+    case EFS_ENTRY_ROWS:
+        return list_rows(e, inquiry);
+    case EFS_ENTRY_BROKEN:
+        return efs_fail(&inquiry->error, -EBADMSG, "%s",
+                        efs_index_at(layout->part->index, layout->entry->text));
+    default:
+        return list_part(e, inquiry);
+    }
+}
+
+static void run_errand(struct efs_task *task)
+{
+    struct efs_inquiry *inquiry = efs_container(task, struct efs_inquiry, task);
+    inquiry->error.code = answer(expander_of(inquiry->unpacker), inquiry);
+    if (inquiry->error.code < 0)
+        efs_input_blame(inquiry->node->layout->container, &inquiry->error);
+    inquiry->done(inquiry);
+}
+
+static void learn(struct efs_unpacker *u, struct efs_inquiry *inquiry)
+{
+    struct efs_expander *e = expander_of(u);
+    const struct efs_index_entry *entry = inquiry->node->layout->entry;
+    bool needs_part = !entry || entry->kind == EFS_ENTRY_LATER || entry->kind == EFS_ENTRY_CLASSES;
+    inquiry->task.run = run_errand;
+    if (!needs_part)
+        efs_monitor_defer(e->workshop->fetcher->monitor, &inquiry->task);
+    else if (inquiry->urgent)
+        efs_pool_submit_first(e->pool, &inquiry->task);
+    else
+        efs_pool_submit(e->pool, &inquiry->task);
+}
+
+int efs_expander_init(struct efs_expander *e, const struct efs_unpack_options *options,
+                      struct efs_error *err)
+{
+    e->unpacker = (struct efs_unpacker){review, learn};
+    e->expand = options->expand;
+    e->flat_hdf5 = options->flat_hdf5;
+    if (options->labels && asprintf(&e->labelled_tree, EFS_PART_TREE "\n%s", options->labels) < 0)
+        e->labelled_tree = NULL;
+    e->classes = options->classes ? strdup(options->classes) : NULL;
+    if ((options->labels && !e->labelled_tree) || (options->classes && !e->classes))
+        return efs_fail_memory(err);
+    unsigned threads = efs_clamp(e->workshop->memory_bytes / (2 * EFS_MIB), 4, 32);
+    return efs_pool_open("efs-index", threads, &e->pool, err);
+}
+
+void efs_expander_free(struct efs_expander *e)
+{
+    efs_pool_close(e->pool);
+    free(e->labelled_tree);
+    free(e->classes);
+}
+
+/* So that a wrong --classes fails the mount, and not a script's scan of it. */
+static int list_classes(struct efs_expander *e, struct efs_node *directory, struct efs_error *err)
+{
+    int rc = efs_input_await(e->workshop, directory, err);
+    for (size_t i = 0; rc == 0 && i < directory->children->count; i++) {
+        struct efs_node *node = &directory->children->nodes[i];
+        uint32_t kind = node->layout->entry->kind;
+        if (kind == EFS_ENTRY_CLASSES)
+            rc = efs_input_await(e->workshop, node, err);
+        else if (kind == EFS_ENTRY_DIRECTORY)
+            rc = list_classes(e, node, err);
+    }
+    return rc;
+}
+
+int efs_expander_open_root(struct efs_expander *e, struct efs_error *err)
+{
+    struct efs_node *root = efs_catalog_root(catalog_of(e));
+    if (!is_one_file(e)) {
+        if (e->labelled_tree && !e->expand)
+            return efs_fail(err, -EINVAL, "--labels on a directory needs --expand; add that");
+        return 0;
+    }
+    int rc = efs_input_await(e->workshop, root, err);
+    if (rc < 0 || root->children->count == 0)
+        return rc;
+    struct efs_node *file = &root->children->nodes[0];
+    if (!file->is_directory && e->labelled_tree)
+        return efs_fail(err, -EINVAL, "%s is not an HDF5 file; leave out --labels", file->name);
+    if (!file->is_directory)
+        return file->layout ? efs_input_await(e->workshop, file, err) : 0;
+    efs_monitor_enter(e->workshop->fetcher->monitor);
+    efs_catalog_lift(catalog_of(e));
+    efs_monitor_leave(e->workshop->fetcher->monitor);
+    return e->classes ? list_classes(e, root, err) : efs_input_await(e->workshop, root, err);
+}

@@ -1,0 +1,30 @@
+"""The control protocol, spoken as any program may speak it."""
+
+import fcntl
+import json
+import os
+import struct
+
+IOCTL, MAGIC, SIZE = 0xFFF8E501, 0x53465045, 16376
+HEADER = struct.Struct("=IHHiIQQ")
+HELLO, STATS, OPEN, APPEND, SEAL, CLOSE = range(1, 7)
+DECLARED, FOLLOWED = 0, 1
+
+
+def record(path, offset=0, length=0):
+    return struct.pack("=QQH", offset, length, len(path)) + path.encode()
+
+
+def ask(directory, op, plan=0, number=0, payload=b"", version=1, magic=MAGIC):
+    """Returns the reply's JSON, or its errno."""
+    header = HEADER.pack(magic, version, op, 0, len(payload), plan, number)
+    message = bytearray((header + payload).ljust(SIZE, b"\0"))
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        fcntl.ioctl(descriptor, IOCTL, message)
+    except OSError as error:
+        return error.errno
+    finally:
+        os.close(descriptor)
+    status, length = HEADER.unpack_from(message)[3:5]
+    return -status if status else json.loads(message[HEADER.size : HEADER.size + length])
