@@ -311,7 +311,8 @@ static int next_header(struct walk *w)
     int rc = length ? r->read(r, EFS_CONTAINER_OBJECT, w->scan.at, length, &w->header, w->err) : 0;
     if (rc < 0)
         return rc;
-    if (efs_tar_all_zeros(&w->header, length) && !w->awaits_member && r->size_bytes >= BLOCK)
+    bool ends = length == BLOCK ? efs_tar_all_zeros(&w->header, BLOCK) : !length && w->scan.at;
+    if (ends && !w->awaits_member)
         return efs_tar_scan_end(&w->scan, w->builder, w->err);
     rc = must_hold(w, BLOCK, "a header");
     return rc < 0 ? rc : 1;

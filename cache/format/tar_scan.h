@@ -18,7 +18,7 @@ struct efs_tar_scan {
 /* Call before reading the header at `at`. */
 void efs_tar_scan_ahead(struct efs_tar_scan *s);
 
-/* Call with `at` on the first block of zeros, or less than a block from the end. Fails if members
+/* Call with `at` on the first block of zeros, or at the end. Fails if members
  * may be missing. */
 int efs_tar_scan_end(struct efs_tar_scan *s, struct efs_builder *b, struct efs_error *err);
 

@@ -34,8 +34,9 @@ struct member {
 
 int efs_zip_recognise(struct efs_reader *reader, struct efs_error *err)
 {
-    struct efs_zip_directory directory;
-    return efs_zip_find_directory(reader, &directory, err);
+    struct efs_zip_directory directory = {0};
+    int rc = efs_zip_find_directory(reader, &directory, err);
+    return rc < 0 ? rc : directory.has_end;
 }
 
 /* The next member's header ends this one, so a read need take no byte of another. */

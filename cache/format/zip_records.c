@@ -72,6 +72,7 @@ static bool search_tail(struct tail *t, struct efs_zip_directory *d)
     for (size_t end = t->length; end >= END_BYTES; end--) {
         if (memcmp(t->bytes + end - END_BYTES, "PK\5\6", 4) != 0)
             continue;
+        d->has_end = true;
         const char *doubt = read_end(t, end - END_BYTES, d);
         if (!doubt)
             return true;

@@ -35,6 +35,7 @@ struct efs_zip_directory {
     uint64_t offset, length, count;
     uint64_t shift;   /* bytes put before the archive, which its own offsets do not count */
     bool count_wraps; /* it has only 16 bits, which some writers let overflow */
+    bool has_end;     /* there is an end record, even if it is no good */
 };
 
 /* Returns 1, or 0 and in *err why there is none, or a failure to read. */

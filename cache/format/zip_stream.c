@@ -60,10 +60,20 @@ static struct state *copy_state(struct state *from)
     return s;
 }
 
+static struct state *take_off(struct shelf *shelf, struct state *s)
+{
+    efs_list_remove(&s->link);
+    shelf->count--;
+    return s;
+}
+
 static void trim(struct shelf *shelf, size_t count)
 {
-    for (; shelf->count > count; shelf->count--)
-        free_state(efs_container(efs_list_pop(&shelf->states), struct state, link));
+    efs_list_each_safe (link, &shelf->states) {
+        if (shelf->count <= count)
+            break;
+        free_state(take_off(shelf, efs_container(link, struct state, link)));
+    }
 }
 
 struct efs_zip_streams *efs_zip_streams_new(uint64_t budget_bytes)
@@ -112,13 +122,12 @@ static void keep(struct efs_zip_streams *streams, struct shelf *shelf, struct st
     pthread_mutex_lock(&streams->lock);
     struct state *twin = nearest(shelf, s->at.view, s->at.position);
     if (twin && twin->at.position == s->at.position) {
-        efs_list_remove(&twin->link);
-        free_state(twin);
-        shelf->count--;
+        free_state(s);
+    } else {
+        efs_list_append(&shelf->states, &s->link);
+        shelf->count++;
+        trim(shelf, shelf->limit);
     }
-    efs_list_append(&shelf->states, &s->link);
-    shelf->count++;
-    trim(shelf, shelf->limit);
     pthread_mutex_unlock(&streams->lock);
 }
 
@@ -136,8 +145,7 @@ static struct state *resume(struct efs_zip_streams *streams, const struct efs_in
     } else if (s && s->at.position < position) {
         s = copy_state(s); /* a reader that is further back may yet want it */
     } else if (s) {
-        efs_list_remove(&s->link);
-        streams->cursors.count--;
+        take_off(&streams->cursors, s);
     }
     pthread_mutex_unlock(&streams->lock);
     return s;
