@@ -69,7 +69,8 @@ def local_npy(trial: Trial) -> Figures:
 def local_h5py(trial: Trial) -> Figures:
     path = hdf5_file(trial)
     trial.settle()
-    return run_epochs(trial, path, "--samples", H5PY_SAMPLES)
+    # No time limit: a stop between the workers' two batches would credit it with half its speed.
+    return run_epochs(trial, path, "--samples", H5PY_SAMPLES, "--seconds", math.inf)
 
 
 def flat(trial: Trial, *options: object, epochs: int = 2) -> Figures:
