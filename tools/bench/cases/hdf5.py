@@ -7,13 +7,15 @@ import math
 from pathlib import Path
 
 from bench import containers, programs
-from bench.cases.training import LIMIT_SECONDS, polled
+from bench.cases.training import polled
 from bench.process import Failure
 from bench.results import MIB, Case, Figures, Row, at_least, at_most
 from bench.trial import Trial, load_into_page_cache
 
 SCRIPT = programs.ROOT / "tools/bench/scripts/hdf5_epochs.py"
 IMAGE_COUNT = 4000
+# Far off, because fetching runs ahead of reading: part of an epoch says little of its origin bytes.
+LIMIT_SECONDS = 120
 # Plain h5py takes seconds for a batch, so it reads just one in each worker.
 H5PY_SAMPLES = 128
 PIXEL_STEP = 31  # Reaches the last line of an image, which is in a chunk of its own.
