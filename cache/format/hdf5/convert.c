@@ -3,40 +3,41 @@
 
 #include "cache/format/hdf5/data.h"
 
+static hid_t in_order_of(hid_t type, hid_t native)
+{
+    hid_t copy = H5Tcopy(native);
+    if (H5Tget_size(copy) <= sizeof(uint64_t) && H5Tget_order(type) == H5T_ORDER_BE)
+        H5Tset_order(copy, H5T_ORDER_BE);
+    return copy;
+}
+
 static hid_t converted_integer(hid_t type)
 {
-    bool is_signed = H5Tget_class(type) == H5T_INTEGER && H5Tget_sign(type) == H5T_SGN_2;
+    const hid_t bits[] = {H5T_NATIVE_B8, H5T_NATIVE_B16, H5T_NATIVE_B32, H5T_NATIVE_B64};
+    const hid_t signs[] = {H5T_NATIVE_INT8, H5T_NATIVE_INT16, H5T_NATIVE_INT32, H5T_NATIVE_INT64};
+    const hid_t plain[] = {H5T_NATIVE_UINT8, H5T_NATIVE_UINT16, H5T_NATIVE_UINT32,
+                           H5T_NATIVE_UINT64};
+    const hid_t *widths = H5Tget_class(type) == H5T_BITFIELD ? bits
+                          : H5Tget_sign(type) == H5T_SGN_2   ? signs
+                                                             : plain;
     size_t bytes = H5Tget_size(type) > 8 ? (H5Tget_precision(type) + 7) / 8 : H5Tget_size(type);
-    if (bytes > 8)
-        return H5I_INVALID_HID;
-    if (H5Tget_class(type) == H5T_BITFIELD)
-        return H5Tcopy(bytes == 1   ? H5T_NATIVE_B8
-                       : bytes == 2 ? H5T_NATIVE_B16
-                       : bytes <= 4 ? H5T_NATIVE_B32
-                                    : H5T_NATIVE_B64);
-    if (bytes == 1)
-        return H5Tcopy(is_signed ? H5T_NATIVE_INT8 : H5T_NATIVE_UINT8);
-    if (bytes == 2)
-        return H5Tcopy(is_signed ? H5T_NATIVE_INT16 : H5T_NATIVE_UINT16);
-    if (bytes <= 4)
-        return H5Tcopy(is_signed ? H5T_NATIVE_INT32 : H5T_NATIVE_UINT32);
-    return H5Tcopy(is_signed ? H5T_NATIVE_INT64 : H5T_NATIVE_UINT64);
+    for (size_t i = 0; i < EFS_COUNT(plain); i++)
+        if (bytes <= H5Tget_size(widths[i]))
+            return in_order_of(type, widths[i]);
+    return H5I_INVALID_HID;
 }
 
 static hid_t converted_float(hid_t type)
 {
-    size_t sign_at, exponent_at, exponent_bits, fraction_at, fraction_bits;
-    if (H5Tget_fields(type, &sign_at, &exponent_at, &exponent_bits, &fraction_at, &fraction_bits) <
-        0)
+    size_t at, exponent_bits, fraction_bits, bytes = H5Tget_size(type);
+    if (H5Tget_fields(type, &at, &at, &exponent_bits, &at, &fraction_bits) < 0)
         return H5I_INVALID_HID;
-    size_t bytes = H5Tget_size(type);
     if (bytes == 2 && exponent_bits == 5 && fraction_bits == 10 && H5Tget_ebias(type) == 15)
         return H5Tcopy(type);
     if (bytes <= 4 && exponent_bits <= 8 && fraction_bits <= 23 && H5Tget_ebias(type) <= 127)
-        return H5Tcopy(H5T_NATIVE_FLOAT);
-    if (exponent_bits <= 11 && fraction_bits <= 52)
-        return H5Tcopy(H5T_NATIVE_DOUBLE);
-    return H5Tcopy(H5T_NATIVE_LDOUBLE);
+        return in_order_of(type, H5T_NATIVE_FLOAT);
+    bool fits = exponent_bits <= 11 && fraction_bits <= 52;
+    return in_order_of(type, fits ? H5T_NATIVE_DOUBLE : H5T_NATIVE_LDOUBLE);
 }
 
 static hid_t converted_string(hid_t type)

@@ -10,7 +10,7 @@ enum efs_h5_form {
     EFS_H5_CHANNELS_LAST, /* as stored, but (N, C, H, W) of single bytes as (N, H, W, C) */
 };
 
-/* The nearest type of whole native numbers, for a stored one that has none, such as an integer of
+/* The nearest type of usual numbers, in the same byte order, for a stored one such as an integer of
  * 12 bits. Fixed strings become padded with NULs. The caller closes it. Negative if there is none.
  */
 hid_t efs_h5_converted_type(hid_t stored_type);
