@@ -184,13 +184,11 @@ bool efs_h5_classes_fit(struct efs_h5_labelling *l, hid_t location,
     struct efs_error err = {0};
     int rc = check(l, location, &(struct efs_h5_reading){l->job, dataset, path, &err});
     l->has_fitted |= rc == 0;
-    if (rc >= 0 || err.code == 0)
-        return rc == 0;
-    if (rc != -ENOENT)
-        efs_builder_note(l->job->builder, "%s", err.text);
-    if (l->fault.code == 0 || (l->fault.code == -ENOENT && rc != -ENOENT))
-        l->fault = err;
-    return false;
+    if (rc == -ENOENT && l->absence.code == 0)
+        l->absence = err;
+    else if (rc < 0 && rc != -ENOENT && err.code != 0 && l->misfit_count < EFS_COUNT(l->misfits))
+        l->misfits[l->misfit_count++] = err;
+    return rc == 0;
 }
 
 int efs_h5_classes_add(const struct efs_h5_labelling *l, const char *path, const char *directory)
@@ -205,13 +203,16 @@ int efs_h5_classes_add(const struct efs_h5_labelling *l, const char *path, const
 
 void efs_h5_classes_conclude(const struct efs_h5_labelling *l)
 {
-    if (!l->name || l->has_fitted)
-        return;
-    efs_builder_label_fault(l->job->builder, "%s",
-                            l->fault.code
-                                ? l->fault.text
-                                : "--labels: no dataset holds images; they must be JPEG or PNG "
-                                  "rows, or uint8 as (N, H, W) or with 1 or 3 channels");
+    struct efs_builder *b = l->job->builder;
+    if (l->has_fitted) {
+        for (size_t i = 0; i < l->misfit_count; i++)
+            efs_builder_note(b, "%s", l->misfits[i].text);
+    } else if (l->misfit_count > 0 || l->absence.code != 0) {
+        efs_builder_label_fault(b, "%s", l->misfit_count ? l->misfits[0].text : l->absence.text);
+    } else if (l->name) {
+        efs_builder_label_fault(b, "--labels: no dataset holds images; they must be JPEG or PNG "
+                                   "rows, or uint8 as (N, H, W) or with 1 or 3 channels");
+    }
 }
 
 struct building {

@@ -12,7 +12,9 @@ struct efs_h5_labelling {
     struct efs_h5_job *job;
     const char *name; /* the option's value; NULL without it */
     bool has_fitted;
-    struct efs_error fault;      /* the most telling so far */
+    struct efs_error absence;    /* of labels, for the first images that have none */
+    struct efs_error misfits[8]; /* the first of those that have labels */
+    size_t misfit_count;
     struct efs_h5_identity read; /* the labels whose values were last found to be whole */
 };
 
@@ -29,7 +31,7 @@ bool efs_h5_classes_agree(const struct efs_h5_labelling *labelling, const char *
 int efs_h5_classes_add(const struct efs_h5_labelling *labelling, const char *path,
                        const char *directory);
 
-/* Tells the builder why, if nothing has fitted. */
+/* Tells the builder why nothing has fitted, or else notes what has not. */
 void efs_h5_classes_conclude(const struct efs_h5_labelling *labelling);
 
 /* `text` is what follows EFS_H5_PART_CLASSES. Returns 1 if it was not made here. */

@@ -31,8 +31,6 @@ struct survey {
     uint64_t item_bytes;
 
     uint64_t wanted_from, wanted_to; /* soon to be expected */
-    uint64_t window_from, window_to;
-    uint8_t window[2 * BLOCK_BYTES];
 };
 
 static uint64_t little_endian(const uint8_t *bytes, size_t length)
@@ -95,21 +93,10 @@ static const struct reference *want_collection(struct survey *s, const struct re
     return next;
 }
 
-/* A few bytes of the container, valid until the next call. NULL past its end. */
-static const uint8_t *peek(struct survey *s, uint64_t offset, size_t length)
+/* False past the container's end. */
+static bool peek(struct survey *s, uint64_t offset, size_t length, uint8_t *into)
 {
-    if (offset > s->reader->size_bytes || length > s->reader->size_bytes - offset)
-        return NULL;
-    if (offset < s->window_from || offset + length > s->window_to) {
-        uint64_t to = (offset + length + BLOCK_BYTES - 1) / BLOCK_BYTES * BLOCK_BYTES;
-        to = efs_min(to, s->reader->size_bytes);
-        s->window_from = s->window_to = offset;
-        struct efs_error err;
-        if (s->reader->read(s->reader, EFS_CONTAINER_OBJECT, offset, to - offset, s->window, &err))
-            return NULL;
-        s->window_to = to;
-    }
-    return s->window + (offset - s->window_from);
+    return s->reader->read(s->reader, EFS_CONTAINER_OBJECT, offset, length, into, NULL) == 0;
 }
 
 static const struct reference *first_of_object(const struct reference *r,
@@ -128,8 +115,8 @@ static const struct reference *first_of_object(const struct reference *r,
 static void place_element(struct survey *s, struct efs_h5_element *e, uint64_t offset)
 {
     size_t length = efs_min(e->length, EFS_H5_MAGIC_BYTES);
-    const uint8_t *start = peek(s, offset, length);
-    if (!start || e->length > s->reader->size_bytes - offset)
+    uint8_t start[EFS_H5_MAGIC_BYTES];
+    if (!peek(s, offset, length, start) || e->length > s->reader->size_bytes - offset)
         return;
     e->offset = offset;
     e->image_suffix = efs_h5_name_image(start, length);
@@ -140,14 +127,13 @@ static void place_element(struct survey *s, struct efs_h5_element *e, uint64_t o
 static void walk_collection(struct survey *s, const struct reference *first,
                             const struct reference *end)
 {
-    const uint8_t *header = peek(s, first->collection, s->header_bytes);
-    if (!header || memcmp(header, "GCOL\1", 5) != 0)
+    uint8_t header[16]; /* up to the part of a size that counts */
+    if (!peek(s, first->collection, sizeof header, header) || memcmp(header, "GCOL\1", 5) != 0)
         return;
     uint64_t size = little_endian(header + 8, s->size_bytes);
     size_t missing = (size_t)(end - first);
     for (uint64_t at = s->header_bytes; missing > 0 && at + s->header_bytes <= size;) {
-        header = peek(s, first->collection + at, s->header_bytes);
-        if (!header)
+        if (!peek(s, first->collection + at, sizeof header, header))
             return;
         uint32_t object = little_endian(header, 2);
         uint64_t length = little_endian(header + 8, s->size_bytes);

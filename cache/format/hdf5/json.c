@@ -190,8 +190,6 @@ static void put_target(struct efs_h5_json *j, uint64_t address)
     put(j, "{\"reference\": ");
     if (path)
         put_text(j, path, strlen(path));
-    else if (j->targets.result < 0)
-        j->fault = "the targets of its references cannot be looked up";
     else
         put(j, "null");
 }
@@ -308,8 +306,11 @@ int efs_h5_json_to_file(struct efs_h5_json *j, const char *file, const char *wha
 {
     struct efs_builder *b = j->targets.job->builder;
     put(j, "\n");
+    /* These are no faults of the file's, so they must not be kept in an index. */
+    if (j->text.error == -ENOMEM || j->targets.result < 0)
+        return j->targets.result < 0 ? j->targets.result : -ENOMEM;
     if (!j->fault && j->text.error)
-        j->fault = j->text.error == -E2BIG ? EFS_H5_JSON_TOO_LARGE : "memory ran out";
+        j->fault = EFS_H5_JSON_TOO_LARGE;
     efs_builder_file(b, file, 0);
     int rc = j->fault ? efs_builder_fault(b, 1, "cannot give %s %s as JSON: %s; try h5py on it",
                                           what, path, j->fault)

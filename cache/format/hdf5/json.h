@@ -29,7 +29,8 @@ void efs_h5_json_key(struct efs_h5_json *json, const char *name, bool is_first);
 void efs_h5_json_fail(struct efs_h5_json *json);
 
 /* Makes a file of the text, or one that fails with the fault, and starts afresh. That message
- * speaks of `what`, as in "the attributes of", and `path`. Returns the builder's result. */
+ * speaks of `what`, as in "the attributes of", and `path`. Returns -ENOMEM, -ECANCELED or the
+ * builder's result. */
 int efs_h5_json_to_file(struct efs_h5_json *json, const char *file, const char *what,
                         const char *path);
 

@@ -30,7 +30,7 @@ static size_t undo(uint32_t id, unsigned flags, size_t value_count, const unsign
     struct efs_filter_job job = {.in = *buffer, .in_bytes = bytes, .capacity = 4 * bytes + 4096};
     for (;; job.capacity *= 4) {
         struct efs_error err;
-        job.out = H5allocate_memory(job.capacity, false);
+        job.out = H5allocate_memory(job.capacity, true);
         if (!job.out)
             return refuse("memory ran out");
         int rc = efs_filter_undo(&tools, &filter, &job, &err);

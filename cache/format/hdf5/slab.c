@@ -6,7 +6,8 @@
 
 #include "cache/format/hdf5/data.h"
 
-#define USUAL_SLAB_BYTES EFS_MIB
+#define LEAST_USUAL_BYTES EFS_MIB
+#define MOST_USUAL_BYTES (64 * EFS_MIB)
 #define LARGEST_SLAB_BYTES (256 * EFS_MIB)
 
 void efs_h5_reclaim(hid_t type, uint64_t count, void *elements)
@@ -49,17 +50,20 @@ static uint64_t row_elements(const struct efs_h5_shape *shape)
     return count;
 }
 
-/* Whole chunks where they fit, since libhdf5 would decode a large one again for each slab. */
+/* A quarter of the dataset, since each slab of rows that were written in random order passes over
+ * the whole heap. Whole chunks where they fit, since libhdf5 would decode a large one again. */
 static uint64_t slab_rows(const struct efs_h5_node *dataset, uint64_t row_bytes)
 {
     hsize_t chunk[H5S_MAX_RANK];
-    uint64_t rows = efs_max(USUAL_SLAB_BYTES / row_bytes, 1);
+    uint64_t quarter_bytes = efs_h5_times(dataset->shape.dims[0] / 4, row_bytes);
+    uint64_t usual_bytes = efs_clamp(quarter_bytes, LEAST_USUAL_BYTES, MOST_USUAL_BYTES);
+    uint64_t rows = efs_max(usual_bytes / row_bytes, 1);
     hid_t properties = H5Dget_create_plist(dataset->id);
     if (H5Pget_layout(properties) == H5D_CHUNKED &&
         H5Pget_chunk(properties, H5S_MAX_RANK, chunk) > 0 && chunk[0] > 0)
         rows = efs_max(rows - rows % chunk[0], chunk[0]);
     H5Pclose(properties);
-    return efs_min(rows, LARGEST_SLAB_BYTES / row_bytes);
+    return efs_min(rows, efs_max(LARGEST_SLAB_BYTES / row_bytes, 1));
 }
 
 static int name_dataset(const struct efs_h5_reading *r, int rc)
