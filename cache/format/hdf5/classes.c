@@ -12,6 +12,7 @@
 #include "cache/format/hdf5/labels.h"
 #include "cache/format/hdf5/names.h"
 #include "cache/format/hdf5/npy.h"
+#include "cache/format/hdf5/raw.h"
 
 #define SMALLEST_ENCODED_BYTES 64
 #define LARGEST_IMAGE_BYTES (4 * EFS_GIB)
@@ -129,7 +130,7 @@ static int check_values(struct efs_h5_labelling *l, const struct efs_h5_reading 
     efs_h5_labels_free(&sorted);
     if (rc == 0)
         l->read = labels->dataset->identity;
-    return rc == -ENOMEM ? efs_fail_memory(labels->err) : rc;
+    return rc == -ENOMEM ? efs_h5_no_memory(labels->err) : rc;
 }
 
 static int check_labels(struct efs_h5_labelling *l, const struct efs_h5_reading *r,
@@ -154,7 +155,7 @@ static int check(struct efs_h5_labelling *l, hid_t location, const struct efs_h5
         return 1;
     char *path = labels_path(l->name, r->path);
     if (!path)
-        return efs_fail_memory(r->err);
+        return efs_h5_no_memory(r->err);
     struct efs_h5_node node;
     int rc;
     if (efs_h5_node_open(location, path, &node)) {

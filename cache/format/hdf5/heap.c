@@ -201,7 +201,7 @@ static int visit_references(void *context, uint64_t first, size_t count, const v
     struct survey *s = context;
     struct efs_h5_element *elements = calloc(count, sizeof *elements);
     struct reference *references = calloc(count, sizeof *references);
-    int rc = elements && references ? 0 : efs_fail_memory(s->reading->err);
+    int rc = elements && references ? 0 : -ENOMEM;
     size_t sought = 0;
     for (size_t i = 0; rc == 0 && i < count; i++) {
         elements[i].number = first + i;

@@ -7,7 +7,7 @@
 #include "cache/format/hdf5/data.h"
 
 #define LEAST_USUAL_BYTES EFS_MIB
-#define MOST_USUAL_BYTES (64 * EFS_MIB)
+#define MOST_USUAL_BYTES (16 * EFS_MIB)
 #define LARGEST_SLAB_BYTES (256 * EFS_MIB)
 
 void efs_h5_reclaim(hid_t type, uint64_t count, void *elements)
@@ -92,7 +92,7 @@ static int visit_rows(const struct efs_h5_reading *r, hid_t type, uint64_t row_c
     for (uint64_t row = 0; rc == 0 && row < row_count; row += step) {
         uint64_t rows = efs_min(step, row_count - row);
         void *elements = calloc(rows, row_bytes);
-        rc = elements ? read_rows(r, type, row, rows, elements) : efs_fail_memory(r->err);
+        rc = elements ? read_rows(r, type, row, rows, elements) : -ENOMEM;
         if (rc == 0) {
             rc = visit(context, row * width, rows * width, elements);
             efs_h5_reclaim(type, rows * width, elements);

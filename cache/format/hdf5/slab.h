@@ -17,7 +17,7 @@ struct efs_h5_reading {
 typedef int efs_h5_slab_visit(void *context, uint64_t first, size_t count, const void *elements);
 
 /* Reads all the elements, or those of the first row, in `type`. Returns 0, the result of `visit`,
- * or an error with its text. */
+ * -ENOMEM, -ECANCELED, or another error with its text. */
 int efs_h5_each_slab(const struct efs_h5_reading *reading, hid_t type, efs_h5_slab_visit *visit,
                      void *context);
 int efs_h5_first_row(const struct efs_h5_reading *reading, hid_t type, efs_h5_slab_visit *visit,

@@ -131,9 +131,10 @@ int efs_h5_build_tree(struct efs_h5_job *job, const char *part, struct efs_error
         return rc;
     if (efs_builder_failed(job->builder))
         return rc; /* efs_builder_finish() explains it */
-    if (rc == cause.code)
+    if (rc == cause.code && rc != -ENOMEM)
         return efs_fail(err, rc, "%s", cause.text);
     if (rc == -ECANCELED)
         return efs_fail(err, rc, "indexing was cancelled");
-    return efs_fail(err, rc, "indexing it takes too much memory; raise --memory");
+    /* What has run out is the job's allowance, not the machine's memory. */
+    return efs_fail(err, -E2BIG, "indexing it takes too much memory; raise --memory");
 }
