@@ -7,6 +7,7 @@
 
 #include "cache/format/sink.h"
 #include "cache/format/zip_member.h"
+#include "cache/util/clock.h"
 #include "cache/util/list.h"
 
 #define STATE_BYTES (41 * EFS_KIB) /* zlib's window and tables */
@@ -16,7 +17,13 @@
 #define OUTPUT_BYTES (128 * EFS_KIB)
 #define INPUT_BYTES (EFS_ZIP_STREAM_SCRATCH_BYTES - OUTPUT_BYTES)
 #define MIN_INPUT_BYTES (32 * EFS_KIB)
-#define AHEAD_BYTES (16 * EFS_MIB)
+
+/* Each read of input waits for a round trip, so where memory allows, a few states that have far to
+ * go get a buffer that is much larger than the scratch, and outlasts the call. */
+#define BUFFERS 4
+#define MAX_BUFFER_BYTES (8 * EFS_MIB)
+#define IDLE_US (5 * EFS_SECOND)
+#define FAR_BYTES (4 * EFS_MIB)
 
 struct place {
     const struct efs_index_view *view;
@@ -29,6 +36,8 @@ struct state {
     struct efs_link link;
     struct place at;
     z_stream z;
+    uint8_t *buffer; /* or NULL */
+    uint64_t kept_us;
 };
 
 /* The least recently used first. */
@@ -38,14 +47,24 @@ struct shelf {
 };
 
 struct efs_zip_streams {
-    pthread_mutex_t lock; /* guards the shelves */
+    size_t buffer_bytes;
+    _Atomic int spare_buffers; /* taken only under the lock */
+    pthread_mutex_t lock;      /* guards the shelves */
     struct shelf cursors, checkpoints;
 };
 
-static void free_state(struct state *s)
+static void drop_buffer(struct efs_zip_streams *streams, struct state *s)
 {
-    if (s)
-        inflateEnd(&s->z);
+    streams->spare_buffers += s->buffer != NULL;
+    free(s->buffer);
+    s->buffer = NULL;
+    s->z.avail_in = 0;
+}
+
+static void free_state(struct efs_zip_streams *streams, struct state *s)
+{
+    drop_buffer(streams, s);
+    inflateEnd(&s->z);
     free(s);
 }
 
@@ -57,6 +76,7 @@ static struct state *copy_state(struct state *from)
         return NULL;
     }
     s->at = from->at;
+    s->z.avail_in = 0;
     return s;
 }
 
@@ -67,12 +87,12 @@ static struct state *take_off(struct shelf *shelf, struct state *s)
     return s;
 }
 
-static void trim(struct shelf *shelf, size_t count)
+static void trim(struct efs_zip_streams *streams, struct shelf *shelf, size_t count)
 {
     efs_list_each_safe (link, &shelf->states) {
         if (shelf->count <= count)
             break;
-        free_state(take_off(shelf, efs_container(link, struct state, link)));
+        free_state(streams, take_off(shelf, efs_container(link, struct state, link)));
     }
 }
 
@@ -81,6 +101,11 @@ struct efs_zip_streams *efs_zip_streams_new(uint64_t budget_bytes)
     struct efs_zip_streams *streams = calloc(1, sizeof *streams);
     if (!streams)
         return NULL;
+    streams->buffer_bytes = efs_min(budget_bytes / 2 / BUFFERS, MAX_BUFFER_BYTES);
+    if (streams->buffer_bytes > INPUT_BYTES) {
+        streams->spare_buffers = BUFFERS;
+        budget_bytes -= BUFFERS * streams->buffer_bytes;
+    }
     size_t states = efs_clamp(budget_bytes / STATE_BYTES, 1, MAX_STATES);
     streams->cursors.limit = efs_max(states / 4, efs_min(states, 3));
     streams->checkpoints.limit = states - streams->cursors.limit;
@@ -94,8 +119,8 @@ void efs_zip_streams_free(struct efs_zip_streams *streams)
 {
     if (!streams)
         return;
-    trim(&streams->cursors, 0);
-    trim(&streams->checkpoints, 0);
+    trim(streams, &streams->cursors, 0);
+    trim(streams, &streams->checkpoints, 0);
     pthread_mutex_destroy(&streams->lock);
     free(streams);
 }
@@ -119,14 +144,15 @@ static void keep(struct efs_zip_streams *streams, struct shelf *shelf, struct st
 {
     if (!s)
         return;
+    s->kept_us = efs_now_us();
     pthread_mutex_lock(&streams->lock);
     struct state *twin = nearest(shelf, s->at.view, s->at.position);
     if (twin && twin->at.position == s->at.position) {
-        free_state(s);
+        free_state(streams, s);
     } else {
         efs_list_append(&shelf->states, &s->link);
         shelf->count++;
-        trim(shelf, shelf->limit);
+        trim(streams, shelf, shelf->limit);
     }
     pthread_mutex_unlock(&streams->lock);
 }
@@ -151,6 +177,25 @@ static struct state *resume(struct efs_zip_streams *streams, const struct efs_in
     return s;
 }
 
+/* Takes one from a cursor only if that is idle: members that are read by turns would otherwise take
+ * each other's, and fetch their input many times over. The state works without one too. */
+static void lend_buffer(struct efs_zip_streams *streams, struct state *s)
+{
+    uint64_t now_us = efs_now_us();
+    pthread_mutex_lock(&streams->lock);
+    efs_list_each (link, &streams->cursors.states) {
+        struct state *other = efs_container(link, struct state, link);
+        if (streams->spare_buffers > 0 || other->kept_us + IDLE_US > now_us)
+            break;
+        drop_buffer(streams, other);
+    }
+    if (streams->spare_buffers > 0) {
+        s->buffer = malloc(streams->buffer_bytes);
+        streams->spare_buffers -= s->buffer != NULL;
+    }
+    pthread_mutex_unlock(&streams->lock);
+}
+
 static int start(struct efs_zip_reading *r, const struct efs_index_view *view, struct state **out)
 {
     uint8_t header[EFS_ZIP_LOCAL_BYTES];
@@ -172,16 +217,17 @@ static int start(struct efs_zip_reading *r, const struct efs_index_view *view, s
     return 0;
 }
 
-/* One call's work. Input is read into the job's scratch, and what is left over is dropped. */
+/* One call's work. */
 struct run {
     struct efs_zip_reading *reading;
     const struct efs_decoding *job;
     struct state *state;
-    uint64_t expected_end;
+    size_t buffer_bytes;
 };
 
-/* About how much input takes the state to the end of the span, if the rest of the member is evenly
- * compressed. Too much is fetched twice, and too little costs another round trip. */
+/* For a state without a buffer: about how much input takes the state to the end of the span, if the
+ * rest of the member is evenly compressed. Too much is fetched twice, and too little costs another
+ * round trip. */
 static uint64_t input_needed(const struct run *run)
 {
     const struct place *at = &run->state->at;
@@ -195,17 +241,12 @@ static int refill(struct run *run)
 {
     struct state *s = run->state;
     struct efs_reader *reader = run->reading->reader;
-    uint64_t needed = input_needed(run), length = efs_min(needed, INPUT_BYTES);
-    uint64_t from = efs_max(run->expected_end, s->at.input);
-    uint64_t end = s->at.input + efs_min(needed, AHEAD_BYTES);
-    if (from < end && from < s->at.input + AHEAD_BYTES / 2 && length < needed) {
-        reader->expect(reader, EFS_CONTAINER_OBJECT, from, end - from);
-        run->expected_end = end;
-    }
-    s->z.next_in = run->job->scratch;
+    uint8_t *into = s->buffer ? s->buffer : run->job->scratch;
+    size_t length = s->buffer ? efs_min(s->at.input_end - s->at.input, run->buffer_bytes)
+                              : efs_min(input_needed(run), INPUT_BYTES);
+    s->z.next_in = into;
     s->z.avail_in = (uInt)length;
-    return reader->read(reader, EFS_CONTAINER_OBJECT, s->at.input, length, run->job->scratch,
-                        run->reading->err);
+    return reader->read(reader, EFS_CONTAINER_OBJECT, s->at.input, length, into, run->reading->err);
 }
 
 /* Inflates until `length` bytes are at `out`. Returns 1 if the stream has ended, or else 0. */
@@ -260,22 +301,29 @@ static uint64_t spacing_of(const struct efs_zip_streams *streams, uint64_t size_
 int efs_zip_stream(struct efs_zip_streams *streams, struct efs_zip_reading *r,
                    const struct efs_decoding *job)
 {
-    struct run run = {.reading = r, .job = job, .state = resume(streams, job->view, job->offset)};
+    struct run run = {.reading = r,
+                      .job = job,
+                      .state = resume(streams, job->view, job->offset),
+                      .buffer_bytes = streams->buffer_bytes};
     int rc = run.state ? 0 : start(r, job->view, &run.state);
     if (rc < 0 || !run.state)
         return rc;
     const struct place *at = &run.state->at;
     uint64_t end = job->offset + job->length, spacing = spacing_of(streams, r->size_bytes);
-    run.state->z.avail_in = 0;
+    bool in_order = at->position == job->offset && job->offset > 0;
+    if (!run.state->buffer && (in_order || end - at->position >= FAR_BYTES))
+        lend_buffer(streams, run.state);
     while (rc == 0 && at->position < end) {
         uint64_t stop = efs_min(end, (at->position / spacing + 1) * spacing);
         rc = advance(&run, efs_min(stop - at->position, OUTPUT_BYTES - 1));
         if (rc == 0 && at->position % spacing == 0 && at->position < r->size_bytes)
             keep(streams, &streams->checkpoints, copy_state(run.state));
     }
+    if (!run.state->buffer)
+        run.state->z.avail_in = 0; /* what is left lies in the scratch */
     if (rc == 0 && end < r->size_bytes)
         keep(streams, &streams->cursors, run.state);
     else
-        free_state(run.state);
+        free_state(streams, run.state);
     return rc;
 }

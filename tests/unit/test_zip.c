@@ -335,18 +335,44 @@ static void a_large_deflated_member_goes_on_from_where_it_was(void **state)
         start_counting(a);
         assert_int_equal(compare(a, "large", data, length), 0);
         assert_in_range(a->read_bytes, 1, a->bytes.length * 5 / 4);
+        assert_true(memory < EFS_GIB || a->reads <= 6);
         for (int i = 0; i < 12; i++) {
             uint64_t offset = next_random(&random) % bands * EFS_MIB;
             uint64_t span = efs_min((1 + next_random(&random) % 4) * EFS_MIB, length - offset);
             start_counting(a);
-            a->failing_read = 1;
-            assert_int_equal(decode(a, view, offset, span, found), -EBADMSG);
+            a->failing_read = i % 2;
+            int rc = decode(a, view, offset, span, found);
+            assert_int_equal(rc, a->failing_read && a->reads ? -EBADMSG : 0);
             a->failing_read = 0;
-            assert_int_equal(decode(a, view, offset, span, found), 0);
+            if (rc < 0)
+                assert_int_equal(decode(a, view, offset, span, found), 0);
             assert_int_equal(memcmp(found, data + offset, span), 0);
-            assert_true(memory < EFS_GIB || a->read_bytes < a->bytes.length / 2);
         }
     }
+    start_counting(a);
+    assert_int_equal(decode(a, view, (bands - 1) * EFS_MIB, EFS_MIB - 7, found), 0);
+    assert_true(a->read_bytes < a->bytes.length / 4);
+    free(data);
+    free(found);
+}
+
+static void more_members_than_buffers_can_be_read_by_turns(void **state)
+{
+    struct archive *a = *state;
+    const size_t members = 6, length = 4 * EFS_MIB;
+    uint8_t *data = uneven_bytes(length + members), *found = malloc(EFS_MIB);
+    begin_zip(a, "", false);
+    for (size_t i = 0; i < members; i++)
+        PUT(a, &"abcdef"[i], data + i, length, .method = EFS_ZIP_DEFLATED);
+    end_zip(a, "");
+    assert_int_equal(make_index(a, EFS_FORMAT_ZIP), 0);
+    for (size_t offset = 0; offset < length; offset += EFS_MIB) {
+        for (size_t i = 0; i < members; i++) {
+            assert_int_equal(decode(a, &a->index->views[i], offset, EFS_MIB, found), 0);
+            assert_int_equal(memcmp(found, data + i + offset, EFS_MIB), 0);
+        }
+    }
+    assert_in_range(a->read_bytes, 1, a->bytes.length * 3 / 2);
     free(data);
     free(found);
 }
@@ -389,6 +415,7 @@ int main(void)
         archive_test(a_small_member_takes_one_read_and_the_index_none),
         archive_test(a_large_stored_member_is_a_range_of_the_zip),
         archive_test(a_large_deflated_member_goes_on_from_where_it_was),
+        archive_test(more_members_than_buffers_can_be_read_by_turns),
         archive_test(a_large_deflated_member_is_checked_at_its_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
