@@ -129,7 +129,7 @@ static int find_user_block(struct efs_reader *r, struct efs_error *err)
 int efs_format_by_content(struct efs_reader *reader, const char *name, enum efs_format *out,
                           struct efs_error *err)
 {
-    uint8_t head[HEAD_BYTES];
+    uint8_t head[HEAD_BYTES] = {0};
     size_t length = efs_min(reader->size_bytes, sizeof head);
     int rc = length ? reader->read(reader, EFS_CONTAINER_OBJECT, 0, length, head, err) : 0;
     if (rc < 0)
