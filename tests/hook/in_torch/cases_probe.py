@@ -1,5 +1,6 @@
 """When datasets are probed, and that the script can tell nothing of it."""
 
+import errno
 import gc
 import io
 import multiprocessing
@@ -196,6 +197,37 @@ def zeros_that_cannot_be_decoded_are_no_obstacle(world):
         return image
 
     expect_rows(world, mount, lambda: Own(ROWS, read))
+
+
+def retrying_datasets_are_not_misread(world):
+    mount = world.mount()
+    images = _images(mount)
+
+    def whatever_happens(_, index):
+        while True:
+            with suppress(BaseException):
+                return images[index]
+            index = 0
+
+    def skip_blanks(dataset, index):
+        image = images[index]
+        return image if image.any() else dataset[(index + 1) % ROWS]
+
+    _expect_epoch(mount, Own(ROWS, whatever_happens))
+    epoch(Own(ROWS, skip_blanks))
+    assert len(mount.plans) == 1
+    world.expect_message("made over 128 reads")
+
+
+def a_failed_fork_spares_the_other_parts_and_is_tried_again(world):
+    mount = world.mount()
+    images = _images(mount)
+    dataset = world.folder(mount.path / "folder", 3) + Own(5, lambda _, i: images[i])
+    with mock.patch("os.fork", side_effect=OSError(errno.ENOMEM, "no memory")):
+        list(loader_of(dataset))
+    world.expect_message("no memory")
+    list(loader_of(dataset))
+    assert [len(plan.paths) for plan in mount.plans] == [3, 8]
 
 
 def a_lock_held_by_another_thread_costs_one_deadline(world):

@@ -14,6 +14,8 @@ from .rules import Rule, fit
 from .spy import Array, Read, Spy
 
 _EXAMPLES = 8
+# A sample that makes more reads is probably looking for a row that is not all zeros.
+_MAX_READS = 128
 # Whole rows are read ahead, unless they are long and a sample takes little of them.
 _LONG_BYTES = 256 << 10
 _LEAST_SHARE = 1 / 8
@@ -62,9 +64,13 @@ class Learner:
         name = type(dataset).__name__
         indices = _indices(size)
         examples: dict[int, list[Read]] = {}
-        sightings, most_reads = self._spy.sightings, None
+        sightings, most_reads = self._spy.sightings, _MAX_READS + 1
         for number, index in enumerate(indices):
+            if number <= 1:
+                self._spy.expose_views(dataset)
             reads, error = self._spy.watch(dataset, index, number == 0, most_reads)
+            if len(reads) > _MAX_READS:
+                raise Unfollowable(f"dataset {name} made over {_MAX_READS} reads when probed")
             if error is not None and not reads:
                 raise Unfollowable(f"dataset {name} raised {error!r} when probed")
             if self._spy.sightings == sightings:

@@ -53,7 +53,10 @@ def lessons_of(
         start_worker()
         return learner.learn
 
-    outcomes = probe.run(prepare, list(unknown.values())) if unknown else []
+    try:
+        outcomes = probe.run(prepare, list(unknown.values())) if unknown else []
+    except Unfollowable as error:  # the next epoch may fare better
+        return {**lessons, **dict.fromkeys(unknown, Lesson([], [str(error)]))}
     for dataset, outcome in zip(unknown.values(), outcomes):
         lesson = Lesson([], [str(outcome)]) if isinstance(outcome, Unfollowable) else outcome
         lessons[id(dataset)] = lesson

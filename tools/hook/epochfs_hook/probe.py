@@ -39,6 +39,7 @@ def run(
     """In the child, prepare() returns the function. Its results must be fit to pickle.
 
     There is an outcome for at least the first dataset. The rest may be tried in another call.
+    Raises Unfollowable if there can be no child just now.
     """
     _unreaped[:] = [child for child in _unreaped if not _reaped(child)]
     receiver, sender = Pipe(duplex=False)
@@ -46,7 +47,7 @@ def run(
     with receiver, sender:
         try:
             with _ready_to_fork():
-                child = os.fork()
+                child = _fork()
                 if child == 0:
                     _serve(prepare, datasets, sender)
             sender.close()
@@ -70,6 +71,15 @@ def _ready_to_fork() -> Iterator[None]:
         stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         yield
+
+
+def _fork() -> int:
+    try:
+        return os.fork()
+    except OSError as error:
+        if error.errno is None:  # not from the kernel: a signal handler's TimeoutError
+            raise
+        raise Unfollowable(f"no process can be made to probe datasets ({error.strerror})") from None
 
 
 def _receive(receiver: Connection, datasets: list[Any]) -> Iterator[Any]:

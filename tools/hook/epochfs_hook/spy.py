@@ -42,7 +42,7 @@ class Spy:
         self._mappings = mappings.under(mounts.points)
         self._memmaps: list[Any] = []  # kept, so that their addresses are not used again
         self._reads: list[Read] = []
-        self._most_reads: int | None = None
+        self._most_reads = 0
         self._setting_up = True
         self.sightings = 0  # of arrays, wherever they are
         self.mounted_sightings = 0
@@ -54,11 +54,9 @@ class Spy:
             self._patch_h5py(sys.modules["h5py"].Dataset)
 
     def watch(
-        self, dataset: Any, index: int, first: bool, most_reads: int | None
+        self, dataset: Any, index: int, first: bool, most_reads: int
     ) -> tuple[list[Read], BaseException | None]:
         """A sample's reads on mounts, and what it raised: zeros are not always fit to decode."""
-        if most_reads is None:
-            self._expose_views(dataset)
         reads: list[Read] = []
         self._reads, self._most_reads, self._setting_up = reads, most_reads, first
         try:
@@ -67,13 +65,16 @@ class Spy:
         except BaseException as error:
             return reads, error
         finally:
-            self._reads, self._most_reads = [], None
+            self._reads, self._most_reads = [], 0
         return reads, None
 
     def _note(self, array: Array, length: int, key: Any, used_bytes: int) -> None:
         self.sightings += 1
-        if array.layout or array.drawback:
-            self.mounted_sightings += 1
+        if not (array.layout or array.drawback):
+            return
+        self.mounted_sightings += 1
+        # A bare `except` may catch the exception and try again. That attempt is left to finish.
+        if len(self._reads) < self._most_reads:
             self._reads.append(Read(array, *_rows_of(key, length), used_bytes))
             if len(self._reads) == self._most_reads:
                 raise _Enough
@@ -179,7 +180,7 @@ class Spy:
             return True
         return self._setting_up and isinstance(first, slice)
 
-    def _expose_views(self, dataset: Any) -> None:
+    def expose_views(self, dataset: Any) -> None:
         """numpy.asarray() of a memmap is a plain array, whose indexing cannot be patched."""
         if self._numpy is None or not self._mappings:
             return
