@@ -59,7 +59,9 @@ static char *const *choose_environment(char **chosen, size_t capacity)
     static const char *const kept[] = {
         "HDF5_PLUGIN_PATH=", "HDF5_PLUGIN_PRELOAD=", "LD_LIBRARY_PATH=",
         "ASAN_OPTIONS=",     "UBSAN_OPTIONS=",       "TSAN_OPTIONS="};
-    size_t count = 0;
+    /* Otherwise every job would look up the symbols that it calls. */
+    chosen[0] = "LD_BIND_NOW=1";
+    size_t count = 1;
     for (char **variable = environ; *variable; variable++)
         for (size_t i = 0; i < EFS_COUNT(kept) && count + 1 < capacity; i++)
             if (strncmp(*variable, kept[i], strlen(kept[i])) == 0)

@@ -156,7 +156,7 @@ def test_virtual_and_external_data_inside_the_source(mount, source, monkeypatch)
 
 def test_sources_that_are_missing_or_outside(mount, tmp_path, source):
     secret = tmp_path / "secret.h5"
-    for path in secret, *(source / f"{name}.h5" for name in ("a0", "a1", "b0")):
+    for path in secret, source / "a0.h5", source / "a1.h5", source / "b0.h5":
         write_rows(path, 0)
     (source / "short").write_bytes(bytes(10))
     with h5py.File(source / "bad.h5", "w") as file:
@@ -200,8 +200,14 @@ def test_sources_that_are_missing_or_outside(mount, tmp_path, source):
         assert "bad.h5" in cause and f"dataset /{name}:" in cause and words in cause
     with h5py.File(mounted / "bad.h5") as file:
         assert np.array_equal(file["good"][:4], counted(4, 3))
-        pytest.raises(KeyError, file.__getitem__, "none")
+        with pytest.raises(KeyError):
+            file["none"]
     assert "secret0.h5 is outside the source" in mounted.log()
+    tree = mount(source, "--expand")
+    for name in "renamed", "raw absolute":
+        with pytest.raises(OSError, match="Input/output"):
+            (tree / "bad.h5" / f"{name}.npy").read_bytes()
+        assert f"dataset /{name}:" in tree.stats()["last_error"]
 
 
 @pytest.mark.parametrize("libver", ["earliest", "latest"])

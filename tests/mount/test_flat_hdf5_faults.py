@@ -127,7 +127,8 @@ def test_killed_programs_are_replaced_and_none_is_left(mount, source, plugins):
     with ThreadPoolExecutor() as threads:
         read = threads.submit(os.pread, descriptor, 4, spins)
         os.kill(spinning_job(mounted), signal.SIGKILL)
-        pytest.raises(OSError, read.result)
+        with pytest.raises(OSError):
+            read.result()
     os.close(descriptor)
     assert "dataset /spins: epochfs-hdf5 was killed" in mounted.stats()["last_error"]
 
@@ -153,7 +154,8 @@ def test_a_missing_program_is_named(mount, epochfs, tmp_path, source, monkeypatc
     alone = shutil.copy(epochfs, tmp_path)
     monkeypatch.setenv("EPOCHFS", alone)
     mounted = mount(source, "--flat-hdf5")
-    pytest.raises(OSError, (mounted / "a.h5").read_bytes)
+    with pytest.raises(OSError):
+        (mounted / "a.h5").read_bytes()
     assert f"cannot start {alone}-hdf5" in mounted.stats()["last_error"]
 
 
@@ -204,7 +206,8 @@ def test_what_a_cut_file_still_has_is_readable(mount, source):
     for path in source.iterdir():
         with h5py.File(mounted / path.name) as file:
             assert np.array_equal(file["rows"][:3], data[:3])
-            pytest.raises(OSError, file["rows"].__getitem__, 30)
+            with pytest.raises(OSError):
+                file["rows"][30]
         cause = mounted.stats()["last_error"]
         assert all(part in cause for part in (path.name, "/rows", "cut"))
 

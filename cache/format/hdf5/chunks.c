@@ -78,7 +78,7 @@ int efs_h5_add_entries(struct efs_h5_chunks *chunks, struct efs_h5_cursor *c, si
                        uint64_t index, uint64_t count)
 {
     int rc = 0;
-    for (uint64_t i = 0, place[EFS_ARRAY_MAX_RANK]; rc == 0 && i < count; i++) {
+    for (uint64_t i = 0, place[EFS_ARRAY_MAX_RANK] = {0}; rc == 0 && i < count; i++) {
         struct efs_h5_cursor entry = {.at = efs_h5_take_bytes(c, entry_bytes), entry_bytes};
         rc = place_of(chunks->d, index + i, place) ? add_entry(chunks, place, entry)
                                                    : damaged(chunks);
@@ -91,7 +91,7 @@ static int visit_record_1(struct efs_h5_walk *walk, struct efs_h5_cursor c)
     struct efs_h5_chunks *chunks = efs_container(walk, struct efs_h5_chunks, walk);
     const struct efs_array *array = &chunks->d->array;
     uint64_t stored_bytes = efs_h5_take(&c, 4), mask = efs_h5_take(&c, MASK_BYTES);
-    uint64_t place[EFS_ARRAY_MAX_RANK];
+    uint64_t place[EFS_ARRAY_MAX_RANK] = {0};
     for (unsigned i = 0; i < array->rank; i++) {
         uint64_t origin = efs_h5_take(&c, 8);
         if (origin % array->chunk[i] != 0 || origin > array->shape[i])
@@ -106,7 +106,7 @@ static int visit_record_1(struct efs_h5_walk *walk, struct efs_h5_cursor c)
 static int visit_record_2(struct efs_h5_walk *walk, struct efs_h5_cursor c)
 {
     struct efs_h5_chunks *chunks = efs_container(walk, struct efs_h5_chunks, walk);
-    uint64_t place[EFS_ARRAY_MAX_RANK];
+    uint64_t place[EFS_ARRAY_MAX_RANK] = {0};
     struct efs_h5_cursor entry = {.left = efs_less(c.left, sizeof *place * chunks->d->array.rank)};
     entry.at = efs_h5_take_bytes(&c, entry.left);
     for (unsigned i = 0; i < chunks->d->array.rank; i++)
@@ -131,7 +131,7 @@ static int read_implicit(struct efs_h5_chunks *chunks)
                                    &count))
             return damaged(chunks);
     int rc = count > chunks->walk.job->super.end_bytes / d->chunk_bytes ? damaged(chunks) : 0;
-    for (uint64_t i = 0, place[EFS_ARRAY_MAX_RANK]; rc == 0 && i < count; i++)
+    for (uint64_t i = 0, place[EFS_ARRAY_MAX_RANK] = {0}; rc == 0 && i < count; i++)
         rc = place_of(d, i, place)
                  ? add(chunks, place, d->layout.address + i * d->chunk_bytes, d->chunk_bytes, 0)
                  : damaged(chunks);
@@ -185,7 +185,7 @@ static int find_chunks(struct efs_h5_job *job, const struct efs_h5_dataset *d,
     *table = chunks.table;
     struct efs_array_chunk *found = (struct efs_array_chunk *)table->data;
     size_t count = table->length / sizeof *found;
-    if (rc < 0 || ascends(found, count))
+    if (rc < 0 || !found || ascends(found, count))
         return rc;
     if (d->layout.index != EFS_H5_BTREE_1)
         qsort(found, count, sizeof *found, compare_numbers);

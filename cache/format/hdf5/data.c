@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cache/format/hdf5/chunks.h"
+#include "cache/format/hdf5/sources.h"
 #include "cache/format/hdf5_wire.h"
 #include "cache/util/table.h"
 
@@ -216,10 +217,13 @@ int efs_h5_append_data(struct efs_h5_job *job, hid_t dataset, const char *path,
     struct efs_error cause;
     int rc = efs_h5_describe(job, dataset, &data.d, &cause);
     measure(&data);
-    if (data.size_bytes == 0)
-        rc = efs_builder_zeros(job->builder, 0);
+    /* One that grows with its sources may be empty only for want of them. */
+    if (rc == 0 && data.size_bytes == 0 && data.d.layout.class == EFS_H5_VIRTUAL)
+        rc = efs_h5_open_sources(job, dataset, 0, UINT64_MAX, &cause);
+    if (rc < 0)
+        rc = append_fault(&data, efs_max(data.size_bytes, 1), cause.text);
     else
-        rc = rc < 0 ? append_fault(&data, data.size_bytes, cause.text) : append_described(&data);
+        rc = data.size_bytes > 0 ? append_described(&data) : efs_builder_zeros(job->builder, 0);
     efs_h5_forget(&data.d);
     return rc;
 }

@@ -17,8 +17,8 @@ hid_t efs_h5_converted_type(hid_t stored_type);
 
 /* Appends all of a dataset's elements, in C order, to the builder's latest file or rows. `path` is
  * the dataset's, from the root of the container. It reads no chunk and no chunk index. What cannot
- * be read becomes a fault of the right length. Calls for the same path and form share one view.
- * Returns the builder's result. */
+ * be read becomes a fault of the right length, or of one byte if that is 0. Calls for the same path
+ * and form share one view. Returns the builder's result. */
 int efs_h5_append_data(struct efs_h5_job *job, hid_t dataset, const char *path,
                        enum efs_h5_form form);
 

@@ -3,12 +3,14 @@
  * It sets the library up once and then forks for each job, ahead of the request. So a job starts at
  * once, frees nothing, and leaves no trace for the next, whatever its file did to the library. */
 #include <dirent.h>
+#include <malloc.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -25,6 +27,8 @@
 #include "cache/format/hdf5/plugins.h"
 #include "cache/format/hdf5/tree.h"
 #include "cache/format/hdf5/twin.h"
+
+#define USUAL_HEAP_BYTES (640 * EFS_KIB)
 
 static int build_part(struct efs_h5_job *job, const char *part, struct efs_error *err)
 {
@@ -72,8 +76,24 @@ static int give_span(struct efs_h5_job *job, const struct efs_wire_request *requ
     return rc;
 }
 
+/* libhdf5 clears half a MiB for each file that it opens. Faulting that in page by page would be a
+ * fair part of a small job. */
+static void prepare_heap(void)
+{
+#ifdef MADV_POPULATE_WRITE
+    void *heap;
+    mallopt(M_MMAP_THRESHOLD, 2 * USUAL_HEAP_BYTES);
+    mallopt(M_TRIM_THRESHOLD, 4 * USUAL_HEAP_BYTES);
+    if (posix_memalign(&heap, getpagesize(), USUAL_HEAP_BYTES) == 0) {
+        madvise(heap, USUAL_HEAP_BYTES, MADV_POPULATE_WRITE);
+        free(heap);
+    }
+#endif
+}
+
 static void do_job(void)
 {
+    prepare_heap();
     struct efs_wire_request request;
     struct efs_h5_job job = {0};
     struct efs_error err = {0};
