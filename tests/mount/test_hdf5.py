@@ -15,6 +15,7 @@ from bench import programs
 from h5py import h5d, h5p, h5s, h5t
 from mount.hdf5_oracle import check_file, load_json
 from mount.source_checks import noise
+from mount.twin_files import write_numbered_virtual
 
 BYTES = h5py.vlen_dtype(np.uint8)
 JPEG, PNG = b"\xff\xd8\xff\xe0", b"\x89PNG\r\n\x1a\n"
@@ -316,6 +317,7 @@ def test_one_bad_object_leaves_the_rest_readable(mount, source):
         layout = h5py.VirtualLayout((2,), "i8")
         layout[:] = h5py.VirtualSource("renamed.h5", "data", (2,))
         file.create_virtual_dataset("virtual", layout)
+        write_numbered_virtual(file, "growing", "gone%b.h5")
         header = h5py.h5o.get_info(file["header"].id).addr
     data = bytearray((source / "a.h5").read_bytes())
     data[header + 12] ^= 0xFF
@@ -327,5 +329,20 @@ def test_one_bad_object_leaves_the_rest_readable(mount, source):
     assert "/vast is too large" in failure(mounted, (mounted / "vast.npy").read_bytes)
     assert "--memory" in failure(mounted, lambda: os.listdir(mounted / "countless"))
     assert "renamed.h5" in failure(mounted, (mounted / "virtual.npy").read_bytes)
+    assert "gone" in failure(mounted, lambda: np.load(mounted / "growing.npy"))
     assert (mounted / "rows/2.bin").read_bytes() == noise(70000, 2)
     assert np.load(mounted / "good.npy").tolist() == [1, 2]
+
+
+def test_a_damaged_attribute_leaves_its_dataset_readable(mount, source):
+    with h5py.File(source / "a.h5", "w") as file:
+        file["data"] = [1, 2]
+        for node in (file, file["data"]):
+            node.attrs.update({f"number {i}": i for i in range(5)})
+        file["data"].attrs["damaged"] = 1
+    data = bytearray((source / "a.h5").read_bytes())
+    data[data.index(b"damaged\0") + 8] = 0xFF  # the version and class of its type
+    (source / "a.h5").write_bytes(data)
+    mounted = mount(source / "a.h5")
+    assert "attributes of /data" in failure(mounted, (mounted / "data.attrs.json").read_bytes)
+    assert np.load(mounted / "data.npy").tolist() == [1, 2]

@@ -58,7 +58,10 @@ int efs_h5_add_attributes(struct efs_h5_json *json, hid_t object, const char *pa
                           const char *file)
 {
     efs_buffer_printf(&json->text, "{");
-    if (H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_INC, NULL, put_attribute, json) < 0)
+    /* Iterating crashes HDF5 1.10 at an attribute that it cannot decode. A search for one that is
+     * not there decodes them all too, and fails cleanly. */
+    if (H5Aexists(object, "\1\377") < 0 ||
+        H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_INC, NULL, put_attribute, json) < 0)
         efs_h5_json_fail(json);
     efs_buffer_printf(&json->text, "}");
     return efs_h5_json_to_file(json, file, "the attributes of", path);

@@ -111,8 +111,6 @@ static int name_element(struct dataset *d, uint64_t number, const char *suffix)
 static int append_data(struct dataset *d)
 {
     const struct efs_h5_reading *r = &d->reading;
-    if (r->dataset->shape.count == 0)
-        return efs_builder_zeros(r->job->builder, 0);
     return efs_h5_append_data(r->job, r->dataset->id, r->path, d->form);
 }
 
