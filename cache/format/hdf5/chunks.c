@@ -205,7 +205,7 @@ int efs_h5_build_chunk_table(struct efs_h5_job *job, const char *part, struct ef
         return 1;
     hid_t dataset = H5Oopen_by_addr(job->file, strtoull(part + strlen(PART_PREFIX), NULL, 16));
     if (dataset < 0)
-        return efs_fail(err, -EBADMSG, "%s; " EFS_H5_REMEDY, efs_h5_cause());
+        return efs_h5_library_failure(err);
     struct efs_h5_dataset d;
     struct efs_buffer table = {0};
     int rc = efs_h5_describe(job, dataset, &d, err);

@@ -36,7 +36,7 @@ static int describe_shape(struct efs_h5_dataset *d, struct efs_error *err)
     hid_t space = H5Dget_space(d->id);
     int rank = space < 0 ? -1 : H5Sget_simple_extent_dims(space, shape, most);
     if (rank < 0)
-        return efs_fail(err, -EBADMSG, "%s; " EFS_H5_REMEDY, efs_h5_cause());
+        return efs_h5_library_failure(err);
     if (H5Sget_simple_extent_type(space) == H5S_NULL)
         shape[0] = 0;
     H5Sclose(space);
@@ -90,7 +90,7 @@ int efs_h5_describe(struct efs_h5_job *job, hid_t dataset, struct efs_h5_dataset
     H5O_info_t info;
     if (d->type < 0 || H5Oget_info2(dataset, &info, H5O_INFO_BASIC) < 0 ||
         (d->settings = H5Dget_create_plist(dataset)) < 0)
-        return efs_fail(err, -EBADMSG, "%s; " EFS_H5_REMEDY, efs_h5_cause());
+        return efs_h5_library_failure(err);
     if (info.fileno != job->file_number)
         return efs_fail(err, -ENOTSUP, "it lies in another file; read it there");
     int rc = efs_h5_read_header(job, info.addr, &d->header, err);

@@ -141,6 +141,15 @@ const char *efs_h5_cause(void)
     return cause.text;
 }
 
+int efs_h5_library_failure(struct efs_error *err)
+{
+    const char *cause = efs_h5_cause();
+    if (strstr(cause, "allocation failed"))
+        return efs_h5_no_memory(err);
+    return efs_fail(err, -EBADMSG, "libhdf5 cannot read it: %s; %s" EFS_H5_REMEDY, cause,
+                    strstr(cause, "version number") ? "build epochfs with a newer libhdf5, " : "");
+}
+
 int efs_h5_open_container(struct efs_h5_job *job, struct efs_error *err)
 {
     current = job;

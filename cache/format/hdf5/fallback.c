@@ -22,14 +22,6 @@ struct reading {
     uint64_t stride[H5S_MAX_RANK]; /* in elements */
 };
 
-static int library_failure(struct efs_error *err)
-{
-    const char *cause = efs_h5_cause();
-    if (strstr(cause, "alloc"))
-        return efs_h5_no_memory(err);
-    return efs_fail(err, -EBADMSG, "libhdf5 cannot read it: %s; " EFS_H5_REMEDY, cause);
-}
-
 /* End it afterwards, also after a failure. */
 static int begin(struct reading *r)
 {
@@ -37,7 +29,7 @@ static int begin(struct reading *r)
     if ((r->space = H5Dget_space(r->dataset)) < 0 ||
         (r->rank = H5Sget_simple_extent_dims(r->space, r->shape, NULL)) < 0 ||
         (r->settings = H5Dget_create_plist(r->dataset)) < 0)
-        return library_failure(r->err);
+        return efs_h5_library_failure(r->err);
     memcpy(r->chunk, r->shape, sizeof r->chunk);
     if (H5Pget_layout(r->settings) == H5D_CHUNKED)
         H5Pget_chunk(r->settings, r->rank, r->chunk);
@@ -76,7 +68,7 @@ static int read_boxes(const struct reading *r, uint64_t first, uint64_t count, u
 {
     if (r->rank == 0)
         return H5Dread(r->dataset, r->memory_type, H5S_ALL, H5S_ALL, r->transfer, into) < 0
-                   ? library_failure(r->err)
+                   ? efs_h5_library_failure(r->err)
                    : 0;
     int rc = 0;
     for (uint64_t done = 0; rc == 0 && done < count;) {
@@ -86,7 +78,7 @@ static int read_boxes(const struct reading *r, uint64_t first, uint64_t count, u
         hid_t box = H5Screate_simple(r->rank, extent, NULL);
         if (H5Sselect_hyperslab(r->space, H5S_SELECT_SET, start, NULL, extent, NULL) < 0 ||
             H5Dread(r->dataset, r->memory_type, box, r->space, r->transfer, place) < 0)
-            rc = library_failure(r->err);
+            rc = efs_h5_library_failure(r->err);
         H5Sclose(box);
         r->job->reader->progress(r->job->reader, first + done, r->shape[0] * r->stride[0]);
     }
@@ -105,7 +97,7 @@ static int read_external(const struct reading *r, uint64_t first, uint64_t count
         rc = efs_h5_read_external(r->job, r->dataset, r->settings, first * stored_bytes,
                                   count * stored_bytes, bytes, r->err);
     if (rc == 0 && H5Tconvert(stored, r->memory_type, count, bytes, into, r->transfer) < 0)
-        rc = library_failure(r->err);
+        rc = efs_h5_library_failure(r->err);
     if (rc == 0)
         memcpy(into, bytes, count * memory_bytes);
     free(bytes);
@@ -183,7 +175,7 @@ int efs_h5_decode(struct efs_h5_job *job, const struct efs_library_view *view, u
 {
     struct reading r = {job, H5Oopen_by_addr(job->file, view->address), .err = err};
     if (r.dataset < 0 || (r.memory_type = H5Dget_type(r.dataset)) < 0)
-        return library_failure(err);
+        return efs_h5_library_failure(err);
     if (efs_h5_points_into_file(r.memory_type))
         return efs_fail(err, -ENOTSUP, "its references cannot be decoded; read it with h5py");
     if (view->form == EFS_H5_CONVERTED)

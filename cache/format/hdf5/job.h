@@ -34,6 +34,8 @@ struct efs_h5_job {
 
 /* What libhdf5 gave as the cause of the latest failure. Valid until the next call. */
 const char *efs_h5_cause(void);
+/* The same as an error, with a remedy that suits it. */
+int efs_h5_library_failure(struct efs_error *err);
 
 /* Calls `visit` for each link of a group, by name, having asked for all the objects' headers at
  * once. `address` identifies the object of a hard link within its file. Stops at a negative result,

@@ -21,11 +21,6 @@ struct mapping {
 
 static int open_sources(struct mapping m, uint64_t first_row, uint64_t last_row);
 
-static int library_failure(struct efs_error *err)
-{
-    return efs_fail(err, -EBADMSG, "%s; " EFS_H5_REMEDY, efs_h5_cause());
-}
-
 int efs_h5_load_filters(hid_t settings, struct efs_error *err)
 {
     int rc = 0;
@@ -86,7 +81,7 @@ static bool holds_selection(const struct mapping *m, hid_t source)
 static int check_source(const struct mapping *m, hid_t source)
 {
     struct mapping inner = {m->job, source, H5Dget_create_plist(source), 0, m->nesting + 1, m->err};
-    int rc = inner.settings < 0 ? library_failure(m->err) : 0;
+    int rc = inner.settings < 0 ? efs_h5_library_failure(m->err) : 0;
     if (rc == 0 && H5Pget_external_count(inner.settings) > 0)
         rc = efs_fail(m->err, -ENOTSUP, "it has external storage; read it directly");
     if (rc == 0)
@@ -179,7 +174,7 @@ static int open_sources(struct mapping m, uint64_t first_row, uint64_t last_row)
         return efs_fail(m.err, -EBADMSG, "virtual sources are nested over %d deep; undo the ring",
                         MOST_NESTING);
     if (H5Pget_virtual_count(m.settings, &count) < 0)
-        return library_failure(m.err);
+        return efs_h5_library_failure(m.err);
     int rc = 0;
     for (; rc == 0 && m.number < count; m.number++) {
         hid_t selection = H5Pget_virtual_vspace(m.settings, m.number);

@@ -101,7 +101,7 @@ static int search_group(struct search *s)
         rc = efs_h5_rewrite_links(s->job, s->id, s->object->path, &s->header, &c.rewrite);
     if (rc == -EBADMSG) {
         struct efs_error cause;
-        efs_error_set(&cause, rc, "%s; " EFS_H5_REMEDY, efs_h5_cause());
+        efs_h5_library_failure(&cause);
         return make_unopenable(s, cause.text);
     }
     if (rc < 0)
@@ -189,8 +189,8 @@ static int search_dataset(struct search *s)
         return 0;
     struct efs_h5_dataset d = {0};
     s->id = H5Oopen_by_addr(s->job->file, s->header.address);
-    int rc = s->id < 0 ? efs_fail(&cause, -EBADMSG, "%s; " EFS_H5_REMEDY, efs_h5_cause())
-                       : efs_h5_describe(s->job, s->id, &d, &cause);
+    int rc =
+        s->id < 0 ? efs_h5_library_failure(&cause) : efs_h5_describe(s->job, s->id, &d, &cause);
     if (rc == 0)
         rc = check_flat(s, &d, &cause);
     if (rc == 0)
