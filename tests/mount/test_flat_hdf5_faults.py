@@ -78,9 +78,19 @@ def children(pid):
 
 
 def programs_and_jobs(mounted):
-    """Each program has one job, which waits for its request when there is none."""
-    wait_until(lambda: all(map(children, children(mounted.pid))), "the next jobs")
     return [pid for child in children(mounted.pid) for pid in (child, *children(child))]
+
+
+def kill_idle_job(program):
+    """A program forks its next job ahead of the request, and ends if that is killed."""
+
+    def ended():
+        for job in children(program):
+            with suppress(ProcessLookupError):
+                os.kill(job, signal.SIGKILL)
+        return not alive(program)
+
+    wait_until(ended, "the idle program to end")
 
 
 def spinning_job(mounted):
@@ -112,13 +122,12 @@ def test_killed_programs_are_replaced_and_none_is_left(mount, source, plugins):
     write_unruly(source / "a.h5")
     shutil.copy(source / "a.h5", source / "b.h5")
     mounted = mount(source, "--flat-hdf5", env={**plugins, "AWS_SECRET_ACCESS_KEY": "hush"})
-    with h5py.File(mounted / "a.h5") as file:
+    with h5py.File(mounted / "a.h5") as file, h5py.File(mounted / "b.h5"):
         spins = file["spins"].id.get_offset()
     for pid in children(mounted.pid):
         assert b"hush" not in Path(f"/proc/{pid}/environ").read_bytes()
         assert len(os.listdir(f"/proc/{pid}/fd")) == 5
-        os.kill(children(pid)[0], signal.SIGKILL)
-        wait_until(lambda pid=pid: not alive(pid), "the idle program to end")
+        kill_idle_job(pid)
     with h5py.File(mounted / "b.h5") as file:
         assert file["works"][0] == ord("w")
 
