@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#define KEPT_COMPARED 256
+
 static void destroy(struct efs_chunk *chunk)
 {
     if (chunk->state != EFS_CHUNK_FAILED)
@@ -24,12 +26,25 @@ uint64_t efs_chunks_used_bytes(const struct efs_chunks *set)
     return set->busy_bytes + set->idle_bytes + set->kept_bytes;
 }
 
+/* Of the chunks that were kept last, the one that is due last. */
+static struct efs_chunk *least_urgent(const struct efs_chunks *set)
+{
+    struct efs_chunk *best = efs_container(set->kept.prev, struct efs_chunk, idle);
+    const struct efs_link *link = best->idle.prev;
+    for (int i = 0; i < KEPT_COMPARED && link != &set->kept; i++, link = link->prev) {
+        struct efs_chunk *chunk = efs_container(link, struct efs_chunk, idle);
+        if (chunk->due.entry > best->due.entry)
+            best = chunk;
+    }
+    return best;
+}
+
 static void shed_idle(struct efs_chunks *set, uint64_t limit_bytes)
 {
     while (efs_chunks_used_bytes(set) > limit_bytes && set->idle_bytes + set->kept_bytes > 0) {
-        struct efs_link *link =
-            efs_list_pop(set->idle_bytes > 0 ? &set->idle : set->kept.prev->prev);
-        struct efs_chunk *chunk = efs_container(link, struct efs_chunk, idle);
+        struct efs_chunk *chunk =
+            set->idle_bytes > 0 ? efs_container(efs_list_pop(&set->idle), struct efs_chunk, idle)
+                                : least_urgent(set);
         unlist(chunk);
         destroy(chunk);
     }

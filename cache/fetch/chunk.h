@@ -38,7 +38,7 @@ struct efs_chunk {
 struct efs_chunks {
     struct efs_table table;
     struct efs_link idle; /* unpinned and partly served, oldest first; they give way to any need */
-    struct efs_link kept; /* unpinned and due; they give way next, the latest first */
+    struct efs_link kept; /* unpinned and due; they give way next */
     uint64_t limit_bytes;
     uint64_t busy_bytes; /* pinned chunks, and what is reserved */
     uint64_t idle_bytes, kept_bytes;
@@ -80,6 +80,13 @@ void efs_chunk_fit(struct efs_chunk *chunk);
 /* Adds the chunk to surplus_bytes, from which efs_chunk_serve() takes it again. */
 void efs_chunk_count_surplus(struct efs_chunk *chunk);
 void efs_chunk_serve(struct efs_chunk *chunk, uint64_t bytes);
+
+/* Makes `due` the later of the two, or `other` if they are of different plans. */
+static inline void efs_due_extend(struct efs_due *due, struct efs_due other)
+{
+    if (due->plan != other.plan || due->entry < other.entry)
+        *due = other;
+}
 
 /* Kept chunks for which `is_due` says no become idle. */
 void efs_chunks_review(struct efs_chunks *set, bool (*is_due)(void *context, struct efs_due due),

@@ -19,7 +19,7 @@ struct transfer {
     struct efs_waiter version_waiter;
     struct efs_fetcher *fetcher;
     struct efs_node *object;
-    bool urgent;
+    bool urgent, may_be_held;
     uint64_t version; /* the object's, when the transfer was last under the monitor */
     char *path;
     struct efs_object_id id;
@@ -57,11 +57,9 @@ static bool is_storable(const struct efs_fetcher *f, const struct efs_node *obje
            (object->role != EFS_ROLE_VIEW || (efs_view_of(object)->spec->flags & EFS_VIEW_KEEP));
 }
 
-bool efs_fetcher_can_store(const struct efs_fetcher *f, uint64_t bytes)
+uint64_t efs_fetcher_store_room(const struct efs_fetcher *f)
 {
-    struct efs_store_usage usage =
-        f->store ? efs_store_usage(f->store) : (struct efs_store_usage){0};
-    return bytes <= efs_less(usage.limit_bytes, usage.used_bytes);
+    return f->store ? efs_less(efs_store_usage(f->store).room_bytes, f->storing_bytes) : 0;
 }
 
 /* Under the monitor. Gives up the transfer's pin. */
@@ -75,7 +73,7 @@ static void finish_chunk(struct efs_fetcher *f, struct efs_chunk *chunk, struct 
     if (!from_origin)
         f->bytes_from_cache += chunk->length;
     else if (object->role == EFS_ROLE_VIEW) /* what it was decoded from may be there instead */
-        chunk->on_disk = !is_storable(f, object) && efs_fetcher_can_store(f, chunk->length);
+        chunk->on_disk = !is_storable(f, object) && efs_fetcher_store_room(f) >= chunk->length;
     else if (chunk->readers > 0 && chunk->pins == chunk->readers + 1) /* no plan will count it */
         efs_chunk_count_surplus(chunk);
     /* A slow disk holds read-ahead back through the budget. Readers do not wait for a commit, so
@@ -256,7 +254,8 @@ static void read_disk_then_decode(struct transfer *t)
     }
     t->id = efs_view_of(t->object)->id;
     for (size_t i = 0; i < t->count; i++)
-        found[i] = read_disk(t, t->chunks[i]);
+        found[i] = read_disk(t, t->chunks[i]) ||
+                   (t->may_be_held && efs_holdover_read(&f->holdover, f->monitor, t->chunks[i]));
     efs_monitor_enter(f->monitor);
     size_t missing = 0;
     for (size_t i = 0; i < t->count; i++) {
@@ -332,6 +331,7 @@ void efs_fetcher_dispatch(struct efs_fetcher *f, bool on_readers_thread)
     while ((link = efs_list_pop(&f->forming))) {
         struct transfer *t = efs_container(link, struct transfer, task.link);
         t->version = t->object->version;
+        t->may_be_held = f->holdover.is_claimed;
         /* A reader's own thread searches the disk: it has nothing else to do, and saves a hop. */
         if (t->object->role == EFS_ROLE_VIEW && !is_storable(f, t->object))
             hand_to_decoder(t);
@@ -429,5 +429,6 @@ void efs_fetcher_stop(struct efs_fetcher *f)
 
 void efs_fetcher_free(struct efs_fetcher *f)
 {
+    efs_holdover_close(&f->holdover);
     efs_chunks_free(&f->chunks);
 }

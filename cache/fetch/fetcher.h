@@ -5,7 +5,7 @@
 #define EFS_FETCH_FETCHER_H
 
 #include "cache/catalog/catalog.h"
-#include "cache/fetch/chunk.h"
+#include "cache/fetch/holdover.h"
 
 #define EFS_TRANSFER_MAX_BYTES (8 * EFS_MIB)
 
@@ -28,11 +28,13 @@ struct efs_fetcher {
 
     struct efs_pool *disk; /* waits for the disk cache; NULL once stopping */
     struct efs_chunks chunks;
+    struct efs_holdover holdover;
     struct efs_link forming; /* transfers that may still grow, until the section ends */
     bool stopping;
 
     unsigned transfers;          /* formed and not yet ended, and the decoder's jobs */
     uint64_t storing_bytes;      /* waiting for a commit */
+    uint64_t decoding_bytes;     /* the most that the decoder has taken of the chunks' budget */
     uint64_t bytes_from_cache;   /* read from the disk cache so far */
     struct efs_error last_error; /* the last failure that anyone was told of */
 };
@@ -53,8 +55,8 @@ struct efs_chunk *efs_fetcher_pin(struct efs_fetcher *f, struct efs_node *object
 void efs_fetcher_deliver(struct efs_fetcher *f, struct efs_chunk *chunk, bool urgent);
 void efs_fetcher_fail(struct efs_chunk *chunk, const struct efs_error *failure);
 
-/* Whether the disk cache has room for so many more bytes. */
-bool efs_fetcher_can_store(const struct efs_fetcher *f, uint64_t bytes);
+/* How many more bytes the disk cache would take. */
+uint64_t efs_fetcher_store_room(const struct efs_fetcher *f);
 
 /* Starts the transfers formed in this section. Part of the monitor's settling. */
 void efs_fetcher_dispatch(struct efs_fetcher *f, bool on_readers_thread);

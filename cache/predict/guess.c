@@ -46,8 +46,7 @@ static bool worth_filling(const struct efs_scheduler *s, const struct efs_node *
     struct efs_fetcher *f = s->ahead.fetcher;
     if (!f->source->lacks_ranges || !f->store || file->filled || file->layout)
         return false;
-    struct efs_store_usage usage = efs_store_usage(f->store);
-    return file->size_bytes <= efs_less(usage.limit_bytes, usage.used_bytes);
+    return file->size_bytes <= efs_fetcher_store_room(f);
 }
 
 void efs_guess_from_read(struct efs_scheduler *s, struct efs_node *file, uint64_t offset,

@@ -10,6 +10,7 @@
 #define LEAST_ENTRIES_AHEAD 512
 #define STEPS_PER_MARKER 512
 #define MAX_HORIZON 50000
+#define MAX_SPILL_PER_MEMORY 16 /* its records take memory */
 /* Until files are fetched, the measure comes from listings, which can be far slower. */
 #define FIRST_LATENCY_LIMIT_US (64 * EFS_MS)
 
@@ -71,23 +72,42 @@ uint64_t efs_policy_stream_window(uint64_t run_bytes, double bytes_per_second)
     return efs_clamp(3 * run_bytes, EFS_MIB, most);
 }
 
-uint64_t efs_policy_thrifty_lead(uint64_t share_bytes)
+uint64_t efs_policy_thrifty_lead(struct efs_means means)
 {
-    return share_bytes / 4;
+    uint64_t most = means.memory_bytes / 3 * 2;
+    return efs_min(means.memory_bytes / 4 + means.spill_bytes / 2, most);
 }
 
-uint64_t efs_policy_horizon(uint64_t share_bytes, uint64_t entry_bytes)
+uint64_t efs_policy_keepable_bytes(struct efs_means means)
 {
-    /* A band's kept rows dwindle as they are read, so on average each band holds half of them. */
-    uint64_t rows = (share_bytes - efs_policy_thrifty_lead(share_bytes)) / entry_bytes;
-    return efs_min(2 * rows, MAX_HORIZON);
+    /* Beside a spill file, memory is only for the way there and back. */
+    uint64_t rest = means.memory_bytes - efs_policy_thrifty_lead(means);
+    return means.spill_bytes ? means.spill_bytes : rest - rest / 16;
 }
 
-uint64_t efs_policy_keep_until(uint64_t entry, uint64_t horizon, uint64_t band)
+uint64_t efs_policy_horizon(uint64_t keepable_bytes, uint64_t kept_bytes, uint64_t entry_bytes)
+{
+    /* A band's kept rows dwindle as they are read, so on average each band holds half of them. As
+     * the room runs out, every band gets less: one that got nothing would be back at once. */
+    uint64_t room_bytes = efs_min(efs_less(keepable_bytes, kept_bytes), keepable_bytes / 4);
+    return efs_min((keepable_bytes + 5 * room_bytes) / entry_bytes, MAX_HORIZON);
+}
+
+uint64_t efs_policy_spill_bytes(uint64_t uncached_bytes, uint64_t room_bytes, uint64_t memory_bytes)
+{
+    /* The bands that stay out, B bytes, are decoded B / 2 (memory + spill) times an epoch, and each
+     * byte of spill adds one to B. This makes the bytes decoded least. */
+    uint64_t best = efs_less(efs_less(uncached_bytes, room_bytes), 2 * memory_bytes);
+    best = efs_min(efs_min(best, room_bytes), MAX_SPILL_PER_MEMORY * memory_bytes);
+    return best > memory_bytes ? best : 0; /* it takes the place of the memory */
+}
+
+uint64_t efs_policy_keep_until(uint64_t entry, uint64_t horizon, uint64_t widest_horizon,
+                               uint64_t band)
 {
     /* That holds only if the bands take turns. All are decoded at the start, so their first
      * stretches are spread evenly over the horizon, by the golden ratio. */
     uint64_t phase = band * UINT64_C(0x9e3779b97f4a7c15) >> 48;
-    uint64_t first_end = horizon / 4 + (horizon * phase >> 16);
+    uint64_t first_end = widest_horizon / 4 + (widest_horizon / 4 * 3 * phase >> 16);
     return entry < first_end ? first_end : entry + horizon;
 }

@@ -39,13 +39,26 @@ bool efs_policy_marker_due(uint64_t steps, uint64_t bytes, uint64_t share_bytes)
 /* How far to be ahead of a reader that has read `run_bytes` of a file in order. */
 uint64_t efs_policy_stream_window(uint64_t run_bytes, double bytes_per_second);
 
-/* How a thrifty plan divides its share of the memory: the lead of its steps, and for how many
- * entries of `entry_bytes` each the rest lets it keep rows. */
-uint64_t efs_policy_thrifty_lead(uint64_t share_bytes);
-uint64_t efs_policy_horizon(uint64_t share_bytes, uint64_t entry_bytes);
+/* A thrifty plan's part of the memory and of the spill file. */
+struct efs_means {
+    uint64_t memory_bytes, spill_bytes;
+};
+
+/* How it divides them: the lead of its steps, and the room for rows that are due later. */
+uint64_t efs_policy_thrifty_lead(struct efs_means means);
+uint64_t efs_policy_keepable_bytes(struct efs_means means);
+
+/* For how many entries of `entry_bytes` each to keep the rows of a band that is decoded now. */
+uint64_t efs_policy_horizon(uint64_t keepable_bytes, uint64_t kept_bytes, uint64_t entry_bytes);
+
+/* How much of the disk cache's room to spend on rows that are due rather than on whole bands, if
+ * `uncached_bytes` are not in it. */
+uint64_t efs_policy_spill_bytes(uint64_t uncached_bytes, uint64_t room_bytes,
+                                uint64_t memory_bytes);
 
 /* The entry up to which the rows of a band, by any number of its own, are kept if it is decoded
  * when the plan has come to `entry`. */
-uint64_t efs_policy_keep_until(uint64_t entry, uint64_t horizon, uint64_t band);
+uint64_t efs_policy_keep_until(uint64_t entry, uint64_t horizon, uint64_t widest_horizon,
+                               uint64_t band);
 
 #endif

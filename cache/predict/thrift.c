@@ -9,12 +9,27 @@
 #define LARGE_BAND_BYTES (256 * EFS_KIB)
 #define MAX_EXTENTS 64 /* looked at for one entry */
 
+/* Of the views known so far, what the disk cache lacks, if all that it holds is of them. */
+static uint64_t uncached_bytes(const struct efs_fetcher *f)
+{
+    uint64_t used_bytes = 0;
+    if (f->store) {
+        struct efs_store_usage usage = efs_store_usage(f->store);
+        used_bytes = efs_less(usage.limit_bytes, usage.room_bytes);
+    }
+    if (f->holdover.slot_count > 0)
+        used_bytes = efs_less(used_bytes, f->holdover.room_bytes);
+    return efs_less(efs_catalog_containers(f->catalog)->view_bytes, used_bytes);
+}
+
 static bool can_keep_all(const struct efs_fetcher *f, const struct efs_view *view)
 {
     uint64_t bytes = efs_max(view->spec->size_bytes, view->part->container->all->view_bytes);
-    return bytes <= f->chunks.limit_bytes / 8 * 7 ||
-           ((view->spec->flags & EFS_VIEW_KEEP) &&
-            efs_fetcher_can_store(f, view->spec->size_bytes));
+    if (bytes <= f->chunks.limit_bytes / 8 * 7)
+        return true;
+    uint64_t room_bytes = efs_fetcher_store_room(f) + f->storing_bytes;
+    return (view->spec->flags & EFS_VIEW_KEEP) && room_bytes >= view->spec->band_bytes &&
+           room_bytes >= uncached_bytes(f);
 }
 
 /* What keeping the entry's bytes takes, if that is called for. */
@@ -43,26 +58,45 @@ void efs_thrift_assess(struct efs_plan *plan)
     for (uint64_t n = plan->status.appended - count; n < plan->status.appended; n++)
         bytes += bytes_to_keep(plan->ahead->fetcher, efs_plan_entry_at(plan, n));
     plan->thrift_bytes = bytes / count;
+    struct efs_fetcher *f = plan->ahead->fetcher;
+    if (plan->thrift_bytes && !f->holdover.is_claimed)
+        f->holdover.room_bytes = efs_policy_spill_bytes(
+            uncached_bytes(f), efs_fetcher_store_room(f), f->chunks.limit_bytes / 2);
 }
 
-static uint64_t share_bytes(const struct efs_plan *plan)
+/* The thrifty plans share alike. */
+static unsigned sharers(const struct efs_plan *plan)
 {
-    unsigned count = 0;
+    unsigned count = 1;
     efs_list_each (link, &plan->ahead->plans) {
         const struct efs_plan *other = efs_plan_of(link);
-        count += other == plan || (other->thrift_bytes && efs_plan_queued(other) > 0);
+        count += other != plan && other->thrift_bytes && efs_plan_queued(other) > 0;
     }
-    return plan->ahead->fetcher->chunks.limit_bytes / efs_max(count, 1);
+    return count;
+}
+
+static struct efs_means means_of(const struct efs_plan *plan)
+{
+    const struct efs_fetcher *f = plan->ahead->fetcher;
+    unsigned count = sharers(plan);
+    return (struct efs_means){(f->chunks.limit_bytes - f->decoding_bytes) / count,
+                              f->holdover.room_bytes / count};
 }
 
 uint64_t efs_thrift_lead_bytes(const struct efs_plan *plan)
 {
-    return plan->thrift_bytes ? efs_policy_thrifty_lead(share_bytes(plan)) : UINT64_MAX;
+    return plan->thrift_bytes ? efs_policy_thrifty_lead(means_of(plan)) : UINT64_MAX;
+}
+
+static uint64_t horizon_with(const struct efs_plan *plan, uint64_t kept_bytes)
+{
+    return efs_policy_horizon(efs_policy_keepable_bytes(means_of(plan)), kept_bytes,
+                              plan->thrift_bytes);
 }
 
 uint64_t efs_thrift_horizon(const struct efs_plan *plan)
 {
-    return plan->thrift_bytes ? efs_policy_horizon(share_bytes(plan), plan->thrift_bytes) : 0;
+    return plan->thrift_bytes ? horizon_with(plan, 0) : 0;
 }
 
 struct search {
@@ -103,7 +137,13 @@ static void search_plan(struct search *s, const struct efs_plan *plan)
                 (struct efs_plan_entry){step->file, step->offset, step->end});
     }
     uint64_t band = (uintptr_t)s->view / sizeof *s->view + s->span.offset / s->span.length;
-    uint64_t end = efs_policy_keep_until(plan->taken, efs_thrift_horizon(plan), band);
+    const struct efs_fetcher *fetcher = plan->ahead->fetcher;
+    uint64_t kept_bytes = fetcher->holdover.slot_count
+                              ? fetcher->holdover.table.count * EFS_FINE_CHUNK_BYTES
+                              : fetcher->chunks.kept_bytes;
+    uint64_t end =
+        efs_policy_keep_until(plan->taken, horizon_with(plan, kept_bytes / sharers(plan)),
+                              efs_thrift_horizon(plan), band);
     for (uint64_t n = plan->taken; n < efs_min(end, plan->status.appended) && !s->is_full; n++)
         look_at(s, plan, n, *efs_plan_entry_at(plan, n));
 }
@@ -136,4 +176,5 @@ static bool is_due(void *context, struct efs_due due)
 void efs_thrift_expire(struct efs_ahead *ahead)
 {
     efs_chunks_review(&ahead->fetcher->chunks, is_due, ahead);
+    efs_holdover_review(&ahead->fetcher->holdover, is_due, ahead);
 }

@@ -14,6 +14,7 @@
 #include <xxhash.h>
 
 #include "cache/store/location.h"
+#include "cache/store/record.h"
 #include "cache/util/clock.h"
 #include "cache/util/log.h"
 #include "cache/util/text.h"
@@ -47,7 +48,7 @@ struct efs_directory {
     DIR *stream;           /* NULL while the directory is missing */
     uint64_t wanted_limit; /* 0 once it has been set for all */
     bool lock_is_stuck;
-    _Atomic uint64_t limit_bytes, used_bytes;
+    _Atomic uint64_t limit_bytes, room_bytes, used_bytes;
 
     /* From the survey made when locking. */
     struct file files[MAX_SURVEYED];
@@ -241,7 +242,7 @@ static int open_stream(struct efs_directory *d, bool create, struct efs_error *e
         closedir(d->stream);
     d->stream = NULL;
     d->used_bytes = 0;
-    int fd = efs_location_open(d->path, create, err);
+    int fd = efs_location_open(d->path, "epochfs-v" EFS_TEXT_OF(EFS_STORE_FORMAT), create, err);
     if (fd < 0)
         return fd;
     d->stream = fdopendir(fd);
@@ -275,16 +276,32 @@ int efs_directory_lock(struct efs_directory *d, bool insist)
     return 0;
 }
 
+static uint64_t idle_bytes(const struct efs_directory *d)
+{
+    uint64_t bytes = 0;
+    for (const struct file *f = d->files; f < d->files + d->file_count; f++) {
+        int fd = strcmp(f->hash, d->hash) == 0
+                     ? -1
+                     : openat(dirfd(d->stream), file_name(f->hash).text, FILE_FLAGS);
+        if (fd < 0)
+            continue;
+        bytes += flock(fd, LOCK_EX | LOCK_NB) == 0 ? f->bytes : 0;
+        close(fd);
+    }
+    return bytes;
+}
+
 void efs_directory_unlock(struct efs_directory *d)
 {
     measure_file(d, d->hash, find_file(d, d->hash));
     d->used_bytes = d->held_bytes;
+    d->room_bytes = efs_directory_room(d).for_chunks_bytes + idle_bytes(d);
     flock(dirfd(d->stream), LOCK_UN);
 }
 
 struct efs_store_usage efs_directory_usage(const struct efs_directory *d)
 {
-    return (struct efs_store_usage){d->path, d->limit_bytes, d->used_bytes};
+    return (struct efs_store_usage){d->path, d->limit_bytes, d->room_bytes, d->used_bytes};
 }
 
 struct efs_room efs_directory_room(const struct efs_directory *d)

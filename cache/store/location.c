@@ -10,7 +10,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "cache/store/record.h"
 #include "cache/util/files.h"
 #include "cache/util/log.h"
 
@@ -103,11 +102,10 @@ int efs_location_choose(const char *wanted, char **out, struct efs_error *err)
     return 0;
 }
 
-int efs_location_open(const char *directory, bool create, struct efs_error *err)
+int efs_location_open(const char *directory, const char *name, bool create, struct efs_error *err)
 {
     char path[PATH_MAX];
-    if (snprintf(path, sizeof path, "%s/epochfs-v%d-u%u", directory, EFS_STORE_FORMAT, geteuid()) >=
-        (int)sizeof path)
+    if (snprintf(path, sizeof path, "%s/%s-u%u", directory, name, geteuid()) >= (int)sizeof path)
         return refuse(directory, ENAMETOOLONG, err);
     int error = create ? -efs_make_directories(path) : 0;
     if (error != 0)

@@ -8,9 +8,9 @@
  * caller frees *out. */
 int efs_location_choose(const char *wanted, char **out, struct efs_error *err);
 
-/* Opens our private subdirectory of `directory`, making both if `create`. Its name holds the
- * format and the user, so other formats and other users' files are never even seen. Returns a
- * descriptor or a negative errno. */
-int efs_location_open(const char *directory, bool create, struct efs_error *err);
+/* Opens our private subdirectory of `directory`, making both if `create`. `name` holds the format,
+ * and the user is added to it, so other formats and other users' files are never even seen. Returns
+ * a descriptor or a negative errno. */
+int efs_location_open(const char *directory, const char *name, bool create, struct efs_error *err);
 
 #endif

@@ -14,9 +14,9 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "cache/store/location.h"
 #include "cache/util/buffer.h"
 #include "cache/util/clock.h"
-#include "cache/util/files.h"
 #include "cache/util/log.h"
 
 #define SHELF_FORMAT 1
@@ -48,8 +48,7 @@ struct name {
 struct efs_shelf *efs_shelf_open(const char *directory, const char *identity)
 {
     struct efs_shelf *s = calloc(1, sizeof *s);
-    if (!s ||
-        asprintf(&s->path, "%s/epochfs-indexes-v%d-u%u", directory, SHELF_FORMAT, geteuid()) < 0) {
+    if (!s || !(s->path = strdup(directory))) {
         free(s);
         return NULL;
     }
@@ -65,27 +64,9 @@ void efs_shelf_close(struct efs_shelf *s)
 }
 
 /* Anew for each call, since the user may delete it at any time. Returns a descriptor or -errno. */
-static int open_directory(const struct efs_shelf *s)
+static int open_directory(const struct efs_shelf *s, bool create)
 {
-    struct stat st;
-    int fd = open(s->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (fd < 0)
-        return -errno;
-    bool ours = fstat(fd, &st) == 0 && st.st_uid == geteuid();
-    if (ours && (st.st_mode & 077))
-        ours = fchmod(fd, 0700) == 0 && fstat(fd, &st) == 0 && !(st.st_mode & 077);
-    if (ours)
-        return fd;
-    close(fd);
-    return -EPERM;
-}
-
-static int make_directory(const struct efs_shelf *s)
-{
-    char *path = strdup(s->path);
-    int rc = path ? efs_make_directories(path) : -ENOMEM;
-    free(path);
-    return rc < 0 ? rc : open_directory(s);
+    return efs_location_open(s->path, "epochfs-indexes-v" EFS_TEXT_OF(SHELF_FORMAT), create, NULL);
 }
 
 static XXH128_hash_t hash_key(const struct efs_shelf *s, const struct efs_shelf_key *key)
@@ -150,7 +131,7 @@ static void *read_index(int fd, XXH128_hash_t hash, uint64_t version, uint64_t l
 void *efs_shelf_get(struct efs_shelf *s, const struct efs_shelf_key *key, uint64_t limit_bytes,
                     size_t *length)
 {
-    int directory = open_directory(s);
+    int directory = open_directory(s, false);
     if (directory < 0)
         return NULL;
     XXH128_hash_t hash = hash_key(s, key);
@@ -272,7 +253,7 @@ void efs_shelf_put(struct efs_shelf *s, const struct efs_shelf_key *key, const v
                    size_t length)
 {
     XXH128_hash_t hash = hash_key(s, key);
-    int directory = make_directory(s);
+    int directory = open_directory(s, true);
     int rc =
         directory < 0 ? directory : write_index(s, directory, hash, key->version, bytes, length);
     /* Another's trim took the draft in the moment before it was locked. */

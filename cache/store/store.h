@@ -71,6 +71,7 @@ bool efs_store_put(struct efs_store *s, struct efs_store_write *w);
 struct efs_store_usage {
     const char *directory; /* lives as long as the store */
     uint64_t limit_bytes;
+    uint64_t room_bytes; /* for this source, once idle ones have given way */
     uint64_t used_bytes; /* on disk, for all sources, as last measured */
 };
 

@@ -29,6 +29,7 @@ struct job {
     struct efs_range placed; /* the chunk of the latest place */
     uint8_t *placed_bytes;
     bool lacks_memory;
+    struct efs_held **held; /* NULL, or for each chunk the slot in which it is to wait, if any */
 
     /* Guarded by the monitor until the job is bound. */
     uint64_t first_index;
@@ -76,19 +77,38 @@ static struct efs_chunk *take_along(struct job *job, uint64_t index, uint64_t *r
 struct keeping {
     struct job *job;
     uint64_t room_bytes;
+    bool spills;
 };
+
+static void find_slot(struct job *job, uint64_t index)
+{
+    if (job->held || (job->held = calloc(job->count, sizeof(struct efs_held *))))
+        job->held[index - job->first_index] = efs_holdover_take(&fetcher_of(job)->holdover);
+}
 
 static bool keep(void *context, struct efs_range range, struct efs_due due)
 {
     struct keeping *k = context;
-    for (uint64_t at = range.offset; at < end_of(range);) {
-        struct efs_chunk *chunk =
-            take_along(k->job, efs_grid_index(&k->job->view->object, at), &k->room_bytes);
+    struct efs_fetcher *f = fetcher_of(k->job);
+    struct efs_node *object = &k->job->view->object;
+    for (uint64_t at = range.offset, index; at < end_of(range);
+         at = end_of(efs_grid_chunk(object, index))) {
+        index = efs_grid_index(object, at);
+        struct efs_held *held = efs_holdover_find(&f->holdover, object, index);
+        if (held) {
+            efs_due_extend(&held->due, due);
+            continue;
+        }
+        bool is_new = !efs_chunks_find(&f->chunks, object, index);
+        /* Beside a spill file, memory is only for the way there and back. */
+        if (is_new && k->spills && !f->holdover.first_free)
+            return false;
+        struct efs_chunk *chunk = take_along(k->job, index, &k->room_bytes);
         if (!chunk)
             return false;
-        if (chunk->due.plan != due.plan || chunk->due.entry < due.entry)
-            chunk->due = due;
-        at = end_of(range_of(chunk));
+        if (is_new && k->spills)
+            find_slot(k->job, index);
+        efs_due_extend(&chunk->due, due);
         efs_chunk_unpin(chunk);
     }
     return true;
@@ -125,12 +145,24 @@ static void await_store(struct job *job)
     struct efs_fetcher *f = fetcher_of(job);
     uint64_t until_us = efs_now_us() + MAX_STORE_WAIT_US;
     while (free_bytes(f) < job->span.length + job->count * efs_chunk_cost(0) &&
-           f->storing_bytes > 0 && efs_fetcher_can_store(f, job->span.length) &&
+           f->storing_bytes > 0 && efs_fetcher_store_room(f) >= job->span.length &&
            efs_now_us() < until_us) {
         efs_monitor_leave(f->monitor);
         usleep(2 * EFS_MS);
         efs_monitor_enter(f->monitor);
     }
+}
+
+/* Under the monitor, which it leaves meanwhile. Before any band is stored, or none would be left.
+ */
+static void claim_holdover(struct efs_fetcher *f)
+{
+    if (f->holdover.is_claimed || f->holdover.room_bytes == 0)
+        return;
+    f->holdover.is_claimed = true;
+    efs_monitor_leave(f->monitor);
+    efs_holdover_open(&f->holdover, f->monitor, efs_store_usage(f->store));
+    efs_monitor_enter(f->monitor);
 }
 
 static void bind_job(struct job *job)
@@ -139,12 +171,14 @@ static void bind_job(struct job *job)
     struct efs_outlook *outlook = job->bands->outlook;
     efs_monitor_enter(f->monitor);
     bool is_dear = job->view->spec->flags & EFS_VIEW_KEEP;
-    if (is_dear)
+    if (is_dear) {
+        claim_holdover(f);
         await_store(job);
+    }
     job->is_bound = true;
-    struct keeping keeping = {job, free_bytes(f)};
-    if ((is_dear && efs_fetcher_can_store(f, job->span.length)) ||
-        !outlook->foresee(outlook, &job->view->object, job->span, keep, &keeping))
+    struct keeping keeping = {job, free_bytes(f), is_dear && f->holdover.slot_count > 0};
+    if (!outlook->foresee(outlook, &job->view->object, job->span, keep, &keeping) ||
+        (is_dear && efs_fetcher_store_room(f) >= job->span.length))
         take_the_rest(job, free_bytes(f));
     efs_monitor_leave(f->monitor);
 }
@@ -176,6 +210,7 @@ static void count_excess(struct job *job, uint64_t scratch_bytes,
         return;
     efs_monitor_enter(fetcher_of(job)->monitor);
     count(&fetcher_of(job)->chunks, excess);
+    fetcher_of(job)->decoding_bytes = efs_max(fetcher_of(job)->decoding_bytes, excess);
     efs_monitor_leave(fetcher_of(job)->monitor);
 }
 
@@ -254,6 +289,20 @@ static void submit_waiting(struct efs_bands *b, struct efs_view *view)
 static void start_jobs(struct efs_bands *b, struct efs_chunk **chunks, size_t count, bool urgent,
                        uint64_t merged_bytes);
 
+/* Under the monitor. Memory need not keep what has a slot, unless it has been asked for meanwhile.
+ */
+static void settle_slot(struct efs_fetcher *f, struct efs_held *held, struct efs_chunk *chunk,
+                        bool is_written)
+{
+    if (!is_written || chunk->pins > 1) {
+        efs_holdover_drop(&f->holdover, held);
+        return;
+    }
+    efs_holdover_publish(&f->holdover, held, chunk);
+    chunk->due.plan = 0;
+    efs_chunk_serve(chunk, chunk->length);
+}
+
 static void run_job(struct efs_task *task)
 {
     struct job *job = efs_container(task, struct job, task);
@@ -264,6 +313,10 @@ static void run_job(struct efs_task *task)
         efs_input_blame(job->view->part->container, &failure);
     else
         job->bands->workshop->bytes_decoded += job->span.length;
+    for (size_t i = 0; rc == 0 && job->held && i < job->count; i++) {
+        if (job->held[i])
+            efs_holdover_write(&f->holdover, job->held[i], job->chunks[i]);
+    }
     /* Damage in one band is no reason to fail its neighbours. */
     bool split = (rc == -EBADMSG || rc == -EFBIG) &&
                  efs_grid_band(&job->view->object, job->span.offset).length < job->span.length;
@@ -273,6 +326,8 @@ static void run_job(struct efs_task *task)
     for (size_t i = 0; i < job->count; i++) {
         if (!job->chunks[i])
             continue;
+        if (job->held && job->held[i])
+            settle_slot(f, job->held[i], job->chunks[i], rc == 0);
         if (rc == 0)
             efs_fetcher_deliver(f, job->chunks[i], false);
         else if (split)
@@ -284,6 +339,7 @@ static void run_job(struct efs_task *task)
     if (job->view->spec->flags & EFS_VIEW_IN_ORDER)
         submit_waiting(job->bands, job->view);
     efs_monitor_leave(f->monitor);
+    free(job->held);
     free(job);
 }
 

@@ -11,6 +11,8 @@
 #define EFS_GIB (1024 * EFS_MIB)
 
 #define EFS_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define EFS_QUOTE(token) #token
+#define EFS_TEXT_OF(macro) EFS_QUOTE(macro)
 #define EFS_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 
 /* The struct of `type` whose `member` is at `pointer`. */

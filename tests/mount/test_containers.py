@@ -45,6 +45,10 @@ def make_banded(path, rows=ROWS):
     return images
 
 
+def cached_bytes(home):
+    return sum(path.stat().st_size for path in home.rglob("*.mdb"))
+
+
 @pytest.fixture(scope="module")
 def banded(tmp_path_factory):
     path = tmp_path_factory.mktemp("banded") / "images.h5"
@@ -170,10 +174,11 @@ def test_a_band_is_decoded_once_for_all_readers_and_mounts(memory, banded, mount
         mounted.unmount()
 
 
-def test_a_small_memory_keeps_the_rows_that_are_due_soonest(banded, mount):
+@pytest.mark.parametrize("memory, cache", [(24, 0), (12, 12)])
+def test_a_small_cache_keeps_the_rows_that_are_due_soonest(memory, cache, banded, mount, home):
     """Without that, each of a band's 40 rows would decode it again."""
     path, images = banded
-    mounted = mount(path, "--memory", "24M", "--cache-size", "0")
+    mounted = mount(path, "--memory", f"{memory}M", "--cache-size", f"{cache}M")
     order = random.Random(4).sample(range(ROWS), ROWS)
     records = [record(f"images/{number:04}.npy") for number in order]
     plan = ask(mounted, OPEN, number=FOLLOWED)["plan"]
@@ -184,7 +189,10 @@ def test_a_small_memory_keeps_the_rows_that_are_due_soonest(banded, mount):
         assert np.array_equal(np.load(mounted / f"images/{number:04}.npy"), images[number])
     stats = mounted.stats()
     assert stats["bytes_decoded"] <= 6 * images.nbytes
-    assert stats["peak_memory_bytes"] <= 24 * MIB
+    assert stats["peak_memory_bytes"] <= memory * MIB
+    assert cached_bytes(home) <= 1.1 * cache * MIB
+    mounted.unmount()
+    assert cached_bytes(home) <= cache * MIB / 2, "what was spilled goes with the mount"
 
 
 def test_a_chunk_too_large_for_the_memory_says_so(origin, mount):
