@@ -36,7 +36,8 @@ struct efs_dataset {
 
     /* The clock thread's. */
     pthread_t clock;
-    sem_t stop_clock;
+    sem_t rouse_clock;
+    atomic_bool clock_stops;
     bool clock_started;
     uint64_t last_requests, last_data_bytes, last_data_us;
     struct efs_load load;
@@ -115,12 +116,22 @@ static void tick(struct efs_dataset *d)
 static void *keep_time(void *argument)
 {
     struct efs_dataset *d = argument;
-    for (;;) {
-        struct timespec deadline = efs_timespec(efs_now_us() + TICK_US);
-        if (sem_clockwait(&d->stop_clock, CLOCK_MONOTONIC, &deadline) == 0)
-            return NULL;
-        tick(d);
+    efs_thread_be_patient();
+    uint64_t tick_us = efs_now_us() + TICK_US, wake_us = 0;
+    while (!d->clock_stops) {
+        struct timespec deadline = efs_timespec(wake_us ? efs_min(wake_us, tick_us) : tick_us);
+        sem_clockwait(&d->rouse_clock, CLOCK_MONOTONIC, &deadline);
+        if (efs_now_us() >= tick_us) {
+            tick(d);
+            tick_us = efs_now_us() + TICK_US;
+        }
+        efs_monitor_enter(&d->monitor);
+        if (efs_now_us() >= d->scheduler.wake_us)
+            d->scheduler.wake_us = 0;
+        wake_us = d->scheduler.wake_us;
+        efs_monitor_leave(&d->monitor);
     }
+    return NULL;
 }
 
 static int open_unpacking(struct efs_dataset *d, const struct efs_dataset_config *config,
@@ -194,7 +205,7 @@ int efs_dataset_open(const struct efs_dataset_config *config, struct efs_dataset
     d->scheduler.ahead.page_cache = config->page_cache;
     efs_monitor_init(&d->monitor, settle);
     efs_calls_init(&d->calls, &d->fetcher);
-    sem_init(&d->stop_clock, 0, 0);
+    sem_init(&d->rouse_clock, 0, 0);
     int rc = open_parts(d, config, err);
     if (rc < 0) {
         efs_dataset_close(d);
@@ -207,7 +218,8 @@ int efs_dataset_open(const struct efs_dataset_config *config, struct efs_dataset
 void efs_dataset_stop(struct efs_dataset *d)
 {
     if (d->clock_started) {
-        sem_post(&d->stop_clock);
+        d->clock_stops = true;
+        sem_post(&d->rouse_clock);
         pthread_join(d->clock, NULL);
         d->clock_started = false;
     }
@@ -239,7 +251,7 @@ void efs_dataset_close(struct efs_dataset *d)
     efs_fetcher_free(f);
     efs_catalog_close(f->catalog);
     efs_scheduler_free(&d->scheduler);
-    sem_destroy(&d->stop_clock);
+    sem_destroy(&d->rouse_clock);
     efs_monitor_destroy(&d->monitor);
     free(d);
 }
@@ -336,7 +348,10 @@ int efs_dataset_update_plan(struct efs_dataset *d, uint64_t id, uint32_t owner, 
 void efs_dataset_advance(struct efs_dataset *d)
 {
     efs_monitor_enter(&d->monitor);
+    bool rests = d->scheduler.wake_us != 0;
     efs_monitor_leave(&d->monitor);
+    if (rests)
+        sem_post(&d->rouse_clock);
 }
 
 void efs_dataset_stats(struct efs_dataset *d, struct efs_dataset_stats *out)

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "cache/catalog/container.h"
+
 #define KEPT_COMPARED 256
 
 static void destroy(struct efs_chunk *chunk)
@@ -141,6 +143,25 @@ void efs_chunk_pin(struct efs_chunk *chunk)
     chunk->set->busy_bytes += efs_chunk_cost(chunk->length);
 }
 
+static bool is_served(const struct efs_chunk *chunk)
+{
+    return chunk->served_bytes >= chunk->length;
+}
+
+/* Whether memory has no more use for it. The ends of rows and members share chunks and pages with
+ * their neighbours, so the count of bytes served is only a guide there. */
+static bool is_spent(const struct efs_chunk *chunk)
+{
+    const struct efs_node *object = chunk->entry.owner;
+    if (chunk->is_spilled)
+        return true;
+    if (object->role == EFS_ROLE_CONTAINER && chunk->on_disk)
+        return chunk->served_bytes > 0;
+    if (object->role == EFS_ROLE_VIEW && efs_view_of(object)->spec->flags & EFS_VIEW_KEEP)
+        return is_served(chunk) && chunk->on_disk;
+    return is_served(chunk);
+}
+
 void efs_chunk_unpin(struct efs_chunk *chunk)
 {
     struct efs_chunks *set = chunk->set;
@@ -148,12 +169,15 @@ void efs_chunk_unpin(struct efs_chunk *chunk)
         return;
     set->busy_bytes -= efs_chunk_cost(chunk->length);
     bool is_due = chunk->due.plan != 0;
-    if (chunk->state == EFS_CHUNK_FAILED || (chunk->served_bytes >= chunk->length && !is_due)) {
+    if (chunk->state == EFS_CHUNK_FAILED || (is_spent(chunk) && !is_due)) {
         destroy(chunk);
         return;
     }
     *(is_due ? &set->kept_bytes : &set->idle_bytes) += efs_chunk_cost(chunk->length);
-    efs_list_append(is_due ? &set->kept : &set->idle, &chunk->idle);
+    if (is_due)
+        efs_list_append(&set->kept, &chunk->idle);
+    else
+        efs_list_append(is_served(chunk) ? set->idle.next : &set->idle, &chunk->idle);
 }
 
 void efs_chunks_review(struct efs_chunks *set, bool (*is_due)(void *context, struct efs_due due),

@@ -28,6 +28,7 @@ struct efs_chunk {
     enum efs_chunk_state state;
     unsigned pins, readers; /* `readers` are the pins of reads that are not yet answered */
     bool from_origin, on_disk, counts_surplus;
+    bool is_spilled;       /* it waits in the spill file instead */
     uint8_t *bytes;        /* the transfer's own while LOADING, then constant */
     uint64_t length;       /* a whole chunk's while the object's size is unknown */
     uint64_t served_bytes; /* handed on so far: once all are, the page cache has the chunk */
@@ -37,7 +38,8 @@ struct efs_chunk {
 
 struct efs_chunks {
     struct efs_table table;
-    struct efs_link idle; /* unpinned and partly served, oldest first; they give way to any need */
+    struct efs_link
+        idle; /* unpinned; the served and then the oldest first; they give way to any need */
     struct efs_link kept; /* unpinned and due; they give way next */
     uint64_t limit_bytes;
     uint64_t busy_bytes; /* pinned chunks, and what is reserved */

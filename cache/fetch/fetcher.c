@@ -29,17 +29,32 @@ struct transfer {
     struct efs_chunk *chunks[];
 };
 
-static void on_stored(struct efs_store_write *w, bool stored)
+/* Under the monitor. */
+static void end_storing(struct efs_fetcher *f, struct efs_chunk *chunk, bool stored)
 {
-    struct efs_chunk *chunk = efs_container(w, struct efs_chunk, write);
-    struct efs_fetcher *f = efs_container(chunk->set, struct efs_fetcher, chunks);
-    efs_monitor_enter(f->monitor);
     chunk->state = EFS_CHUNK_READY;
     chunk->on_disk = stored;
     f->storing_bytes -= chunk->length;
     efs_wake_all(&chunk->stored, NULL);
     efs_chunk_unpin(chunk);
+}
+
+static void on_stored(struct efs_store_write *w, bool stored)
+{
+    struct efs_chunk *chunk = efs_container(w, struct efs_chunk, write);
+    struct efs_fetcher *f = efs_container(chunk->set, struct efs_fetcher, chunks);
+    efs_monitor_enter(f->monitor);
+    end_storing(f, chunk, stored);
     efs_monitor_leave(f->monitor);
+}
+
+void efs_fetcher_store_postponed(struct efs_fetcher *f)
+{
+    for (struct efs_link *link; (link = efs_list_pop(&f->postponed));) {
+        struct efs_chunk *chunk = efs_container(link, struct efs_chunk, write.link);
+        if (!efs_store_put(f->store, &chunk->write))
+            end_storing(f, chunk, false);
+    }
 }
 
 static struct efs_chunk_key key_of(const struct efs_chunk *chunk, struct efs_object_id id,
@@ -60,6 +75,13 @@ static bool is_storable(const struct efs_fetcher *f, const struct efs_node *obje
 uint64_t efs_fetcher_store_room(const struct efs_fetcher *f)
 {
     return f->store ? efs_less(efs_store_usage(f->store).room_bytes, f->storing_bytes) : 0;
+}
+
+/* Readers wait for bands, and nobody for a commit. So while bands queue and memory is ample, the
+ * processors are left to the decoder. */
+static bool is_decoding_in_haste(const struct efs_fetcher *f)
+{
+    return f->decoding_jobs > 1 && f->chunks.busy_bytes < f->chunks.limit_bytes / 4 * 3;
 }
 
 /* Under the monitor. Gives up the transfer's pin. */
@@ -85,7 +107,11 @@ static void finish_chunk(struct efs_fetcher *f, struct efs_chunk *chunk, struct 
                                                 .bytes = chunk->bytes,
                                                 .length = chunk->length,
                                                 .done = on_stored};
-        if (efs_store_put(f->store, &chunk->write)) {
+        bool postpones = object->role == EFS_ROLE_VIEW && !filling && is_decoding_in_haste(f) &&
+                         efs_fetcher_store_room(f) >= chunk->length;
+        if (postpones)
+            efs_list_append(&f->postponed, &chunk->write.link);
+        if (postpones || efs_store_put(f->store, &chunk->write)) {
             chunk->state = EFS_CHUNK_STORING;
             f->storing_bytes += chunk->length;
             efs_chunk_pin(chunk);
@@ -327,6 +353,8 @@ static void run_transfer(struct efs_task *task)
 
 void efs_fetcher_dispatch(struct efs_fetcher *f, bool on_readers_thread)
 {
+    if (!is_decoding_in_haste(f))
+        efs_fetcher_store_postponed(f);
     struct efs_link *link;
     while ((link = efs_list_pop(&f->forming))) {
         struct transfer *t = efs_container(link, struct transfer, task.link);
@@ -411,6 +439,7 @@ struct efs_chunk *efs_fetcher_pin(struct efs_fetcher *f, struct efs_node *object
 int efs_fetcher_init(struct efs_fetcher *f, uint64_t memory_bytes, struct efs_error *err)
 {
     efs_list_init(&f->forming);
+    efs_list_init(&f->postponed);
     if (efs_chunks_init(&f->chunks, memory_bytes) < 0)
         return efs_fail_memory(err);
     return efs_pool_open("efs-disk", DISK_THREADS, &f->disk, err);

@@ -29,10 +29,12 @@ struct efs_fetcher {
     struct efs_pool *disk; /* waits for the disk cache; NULL once stopping */
     struct efs_chunks chunks;
     struct efs_holdover holdover;
-    struct efs_link forming; /* transfers that may still grow, until the section ends */
+    struct efs_link forming;   /* transfers that may still grow, until the section ends */
+    struct efs_link postponed; /* writes that the store has not been given yet */
     bool stopping;
 
-    unsigned transfers;          /* formed and not yet ended, and the decoder's jobs */
+    unsigned transfers; /* formed and not yet ended */
+    unsigned decoding_jobs;
     uint64_t storing_bytes;      /* waiting for a commit */
     uint64_t decoding_bytes;     /* the most that the decoder has taken of the chunks' budget */
     uint64_t bytes_from_cache;   /* read from the disk cache so far */
@@ -54,6 +56,9 @@ struct efs_chunk *efs_fetcher_pin(struct efs_fetcher *f, struct efs_node *object
 /* A LOADING chunk of a view is full, or never will be. Both give up a pin. */
 void efs_fetcher_deliver(struct efs_fetcher *f, struct efs_chunk *chunk, bool urgent);
 void efs_fetcher_fail(struct efs_chunk *chunk, const struct efs_error *failure);
+
+/* Hands the store the decoded chunks that were held back. Dispatching does so in time. */
+void efs_fetcher_store_postponed(struct efs_fetcher *f);
 
 /* How many more bytes the disk cache would take. */
 uint64_t efs_fetcher_store_room(const struct efs_fetcher *f);

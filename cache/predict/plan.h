@@ -63,6 +63,7 @@ struct efs_plan {
     bool astray;  /* it has passed a marker without reading it, and read no step since */
     bool stirred; /* it has read since the last tick */
     uint64_t active_us, renewed_us;
+    uint64_t rest_until_us; /* no step starts before */
 };
 
 static inline struct efs_plan *efs_plan_of(const struct efs_link *link)

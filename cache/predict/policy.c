@@ -9,6 +9,7 @@
 #define LEAST_REQUESTS 32
 #define LEAST_ENTRIES_AHEAD 512
 #define STEPS_PER_MARKER 512
+#define REST_US (20 * EFS_MS)
 #define MAX_HORIZON 50000
 #define MAX_SPILL_PER_MEMORY 16 /* its records take memory */
 /* Until files are fetched, the measure comes from listings, which can be far slower. */
@@ -49,6 +50,11 @@ uint64_t efs_policy_entries_ahead(double pace, uint64_t latency_us, uint64_t ent
     uint64_t needed = (uint64_t)entries_in(pace, EFS_SECOND / 4 + 8 * latency_us);
     uint64_t reserve = efs_min(entries_read / 8, (uint64_t)entries_in(pace, 2 * EFS_SECOND));
     return efs_max(needed, LEAST_ENTRIES_AHEAD) + reserve;
+}
+
+uint64_t efs_policy_rest_us(uint64_t loaded, double pace)
+{
+    return (double)loaded >= entries_in(pace, 20 * REST_US) ? REST_US : 0;
 }
 
 uint64_t efs_policy_step_bytes(uint64_t share_bytes, uint64_t offset)

@@ -58,7 +58,7 @@ static uint64_t free_requests(const struct efs_scheduler *s, const struct efs_pl
     const struct efs_fetcher *f = s->ahead.fetcher;
     /* A fill's steps go on loading until they are committed, long after their requests. */
     if (plan->kind == EFS_PLAN_FILL)
-        return efs_less(share.requests, efs_min(f->transfers, plan->loading));
+        return efs_less(share.requests, efs_min(f->transfers + f->decoding_jobs, plan->loading));
     return efs_less(share.requests, plan->loading);
 }
 
@@ -70,7 +70,7 @@ static uint64_t free_bytes(const struct efs_scheduler *s)
 /* Returns true if the plan is well short of its share because others hold the memory. */
 static bool refill(struct efs_scheduler *s, struct efs_plan *plan, struct share share)
 {
-    if (!efs_steps_can_start(plan))
+    if (!efs_steps_can_start(plan) || (s->wake_us && efs_now_us() < plan->rest_until_us))
         return false;
     /* Outrunning the disk cache gains a stream little, and every page of the backlog is a new one.
      */

@@ -109,6 +109,19 @@ static struct efs_plan *find_plan(const struct efs_scheduler *s, uint64_t id, ui
     return NULL;
 }
 
+/* A report comes just when the training loop and its workers all want the processors. A plan that
+ * is well ahead lets them go first. */
+static void rest_if_ahead(struct efs_scheduler *s, struct efs_plan *plan)
+{
+    uint64_t now_us = efs_now_us();
+    uint64_t loaded = efs_less(plan->taken - efs_steps_position(plan), plan->loading);
+    uint64_t rest_us = efs_policy_rest_us(loaded, plan->pace);
+    if (plan->kind != EFS_PLAN_FOLLOWED || rest_us == 0 || now_us < plan->rest_until_us + rest_us)
+        return;
+    plan->rest_until_us = now_us + rest_us;
+    s->wake_us = efs_max(s->wake_us, plan->rest_until_us);
+}
+
 int efs_scheduler_update_plan(struct efs_scheduler *s, uint64_t id, uint32_t owner,
                               const struct efs_plan_update *update, struct efs_plan_status *status,
                               struct efs_error *err)
@@ -131,6 +144,7 @@ int efs_scheduler_update_plan(struct efs_scheduler *s, uint64_t id, uint32_t own
         efs_thrift_assess(plan);
     }
     plan->sealed |= update->seal;
+    rest_if_ahead(s, plan);
     *status = describe(s, plan);
     if (update->close)
         efs_steps_end_plan(plan);

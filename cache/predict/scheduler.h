@@ -15,6 +15,7 @@ struct efs_scheduler {
     struct efs_ahead ahead;
     struct efs_trails trails;
     uint64_t last_id, tick_us, expiry_us, latency_us;
+    uint64_t wake_us; /* when a plan's rest ends, or 0; the owner refills then, and clears it */
     bool stopping;
 };
 

@@ -147,6 +147,7 @@ static void await_store(struct job *job)
     while (free_bytes(f) < job->span.length + job->count * efs_chunk_cost(0) &&
            f->storing_bytes > 0 && efs_fetcher_store_room(f) >= job->span.length &&
            efs_now_us() < until_us) {
+        efs_fetcher_store_postponed(f);
         efs_monitor_leave(f->monitor);
         usleep(2 * EFS_MS);
         efs_monitor_enter(f->monitor);
@@ -300,7 +301,7 @@ static void settle_slot(struct efs_fetcher *f, struct efs_held *held, struct efs
     }
     efs_holdover_publish(&f->holdover, held, chunk);
     chunk->due.plan = 0;
-    efs_chunk_serve(chunk, chunk->length);
+    chunk->is_spilled = true;
 }
 
 static void run_job(struct efs_task *task)
@@ -335,7 +336,9 @@ static void run_job(struct efs_task *task)
         else
             efs_fetcher_fail(job->chunks[i], &failure);
     }
-    f->transfers--;
+    f->decoding_jobs--;
+    if (job->bands->workshop->stopping) /* nothing dispatches any more */
+        efs_fetcher_store_postponed(f);
     if (job->view->spec->flags & EFS_VIEW_IN_ORDER)
         submit_waiting(job->bands, job->view);
     efs_monitor_leave(f->monitor);
@@ -386,7 +389,7 @@ static struct job *new_job(struct efs_bands *b, struct efs_view *view, struct ef
                         .first_index = first_index,
                         .count = count};
     efs_list_append(&view->jobs, &job->in_view);
-    b->workshop->fetcher->transfers++;
+    b->workshop->fetcher->decoding_jobs++;
     return job;
 }
 
