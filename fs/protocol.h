@@ -21,6 +21,7 @@
  *   position       entries before this one are finished with
  *   wanted         how many more entries the scheduler could use now, by the reader's pace
  *   room           how many more it would take now
+ *   patience       how many more entries may be read before it needs to hear of that
  *   unknown        entries that name no file; they keep their place in the count
  *   first_unknown  the number of the first such entry, or -1
  *   failed         entries that could not be fetched

@@ -109,6 +109,7 @@ json_t *efs_report_plan(const struct efs_plan_status *status)
         {"position", status->position},
         {"wanted", status->wanted},
         {"room", status->room},
+        {"patience", status->patience},
         {"unknown", status->unknown},
         {"failed", status->failed},
         {"total_bytes", status->total_bytes},

@@ -43,7 +43,7 @@ struct efs_plan_update {
 
 /* fs/protocol.h explains the fields. */
 struct efs_plan_status {
-    uint64_t id, appended, position, wanted, room, unknown, failed;
+    uint64_t id, appended, position, wanted, room, patience, unknown, failed;
     uint64_t total_bytes, done_bytes, uncached_bytes;
     int64_t first_unknown;
 };

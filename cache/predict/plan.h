@@ -37,7 +37,8 @@ struct efs_plan {
     enum efs_plan_kind kind;
     uint32_t owner;
     bool sealed;
-    struct efs_plan_status status; /* but for position, wanted and room, which are worked out */
+    struct efs_plan_status
+        status; /* but for position, wanted, room and patience, which are worked out */
 
     struct efs_plan_entry *queue; /* a ring: entry n is at n modulo its capacity */
     uint64_t capacity, taken;

@@ -10,6 +10,7 @@
 #define LEAST_ENTRIES_AHEAD 512
 #define STEPS_PER_MARKER 512
 #define REST_US (20 * EFS_MS)
+#define MOST_PATIENCE 192
 #define MAX_HORIZON 50000
 #define MAX_SPILL_PER_MEMORY 16 /* its records take memory */
 /* Until files are fetched, the measure comes from listings, which can be far slower. */
@@ -55,6 +56,11 @@ uint64_t efs_policy_entries_ahead(double pace, uint64_t latency_us, uint64_t ent
 uint64_t efs_policy_rest_us(uint64_t loaded, double pace)
 {
     return (double)loaded >= entries_in(pace, 20 * REST_US) ? REST_US : 0;
+}
+
+uint64_t efs_policy_patience(uint64_t loaded)
+{
+    return efs_min(efs_less(loaded, LEAST_ENTRIES_AHEAD) / 2, MOST_PATIENCE);
 }
 
 uint64_t efs_policy_step_bytes(uint64_t share_bytes, uint64_t offset)

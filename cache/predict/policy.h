@@ -31,6 +31,9 @@ uint64_t efs_policy_entries_ahead(double pace, uint64_t latency_us, uint64_t ent
 /* How long a plan with `loaded` entries in hand can start nothing, at no risk to its reader. */
 uint64_t efs_policy_rest_us(uint64_t loaded, double pace);
 
+/* How many of those its maker can let pass unreported. A report costs the training loop time. */
+uint64_t efs_policy_patience(uint64_t loaded);
+
 /* The largest step from `offset` for a plan that may be `share_bytes` ahead. It ends with a chunk.
  */
 uint64_t efs_policy_step_bytes(uint64_t share_bytes, uint64_t offset);

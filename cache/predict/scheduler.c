@@ -65,6 +65,11 @@ static uint64_t room_for_entries(const struct efs_scheduler *s, const struct efs
     return efs_max(shared, efs_less(ASSURED_ENTRIES, queued));
 }
 
+static uint64_t loaded_entries(const struct efs_plan *plan)
+{
+    return efs_less(plan->taken - efs_steps_position(plan), plan->loading);
+}
+
 static struct efs_plan_status describe(const struct efs_scheduler *s, const struct efs_plan *plan)
 {
     struct efs_plan_status status = plan->status;
@@ -73,6 +78,7 @@ static struct efs_plan_status describe(const struct efs_scheduler *s, const stru
     uint64_t ahead = efs_policy_entries_ahead(plan->pace, s->latency_us, plan->entries_read);
     ahead += efs_thrift_horizon(plan);
     status.wanted = efs_min(efs_less(ahead, status.appended - status.position), status.room);
+    status.patience = plan->thrift_bytes ? 0 : efs_policy_patience(loaded_entries(plan));
     return status;
 }
 
@@ -114,8 +120,7 @@ static struct efs_plan *find_plan(const struct efs_scheduler *s, uint64_t id, ui
 static void rest_if_ahead(struct efs_scheduler *s, struct efs_plan *plan)
 {
     uint64_t now_us = efs_now_us();
-    uint64_t loaded = efs_less(plan->taken - efs_steps_position(plan), plan->loading);
-    uint64_t rest_us = efs_policy_rest_us(loaded, plan->pace);
+    uint64_t rest_us = efs_policy_rest_us(loaded_entries(plan), plan->pace);
     if (plan->kind != EFS_PLAN_FOLLOWED || rest_us == 0 || now_us < plan->rest_until_us + rest_us)
         return;
     plan->rest_until_us = now_us + rest_us;

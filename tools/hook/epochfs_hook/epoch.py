@@ -24,6 +24,8 @@ _URGENT_WISH = 512
 # Tiny batches in quick succession share a report.
 _REPORT_SAMPLES = 32
 _REPORT_SECONDS = 0.01
+# A mount that is far ahead lets more do so, for this long at most.
+_PATIENT_SECONDS = 0.25
 
 
 class Epoch:
@@ -70,12 +72,16 @@ class Epoch:
         self._forecast.forget_before(self._finished)
         if not self._forecast.between(self._finished, self._finished + 1):
             return False
-        if (
-            self._finished - self._reported >= _REPORT_SAMPLES
-            or time.monotonic() - self._reported_at >= _REPORT_SECONDS
-        ):
+        if self._report_is_due():
             self._top_up()
         return True
+
+    def _report_is_due(self) -> bool:
+        samples = self._finished - self._reported
+        seconds = time.monotonic() - self._reported_at
+        if samples * max(self._entries_per_sample, 1) < self._plans.patience:
+            return seconds >= _PATIENT_SECONDS
+        return samples >= _REPORT_SAMPLES or seconds >= _REPORT_SECONDS
 
     def _top_up(self) -> None:
         if self._planned == self._finished:

@@ -40,6 +40,11 @@ class Plans:
     def wanted(self) -> int:
         return max((plan.wanted for plan in self._plans.values()), default=0)
 
+    @property
+    def patience(self) -> int:
+        """How many entries may be read before a mount needs to hear of it."""
+        return min((plan.patience for plan in self._plans.values()), default=0)
+
     def add(self, start: int, samples: list[Sequence[Entry]]) -> None:
         """Takes the entries of each sample from this position on."""
         for position, entries in enumerate(samples, start):
@@ -83,6 +88,7 @@ class _Plan:
         self._reported = 0
         self._wanted = 0
         self._room = 0
+        self.patience = 0
 
     @property
     def wanted(self) -> int:
@@ -149,6 +155,7 @@ class _Plan:
         self._sent.extend(self._unsent.popleft() for _ in page)
         self._reported = self._finished
         self._wanted, self._room = state["wanted"], state["room"]
+        self.patience = state.get("patience", 0)
         if state["unknown"]:
             report.cannot_follow(f"the dataset names files that are not in {self._mount}")
 
