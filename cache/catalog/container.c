@@ -68,6 +68,7 @@ struct efs_part *efs_part_add(struct efs_container *container, struct efs_index 
     }
     part->container = container;
     part->index = index;
+    container->index_bytes += index->length;
     part->next = container->all->parts;
     container->all->parts = part;
     return part;

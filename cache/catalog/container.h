@@ -24,7 +24,8 @@ struct efs_container {
     struct efs_layout layout;
     struct efs_containers *all;
     struct efs_container *next;
-    enum efs_format format; /* the indexer's; fixed once there is a part */
+    enum efs_format format;       /* the indexer's; fixed once there is a part */
+    _Atomic uint64_t index_bytes; /* of its parts */
     char name[];
 };
 

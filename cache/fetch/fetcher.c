@@ -343,12 +343,23 @@ static void run_transfer(struct efs_task *task)
         read_disk_then_decode(t);
     else if (!t->path && !name_object(t))
         fail_for_memory(t);
-    else if (store && t->version != EFS_VERSION_UNKNOWN)
+    else if (t->version != EFS_VERSION_UNKNOWN)
         read_disk_then_source(t);
-    else if (store && efs_store_knows(store, &t->id))
+    else if (efs_store_knows(store, &t->id))
         check_version(t);
     else
         read_source(t);
+}
+
+/* Under the monitor: a thread that has left it may outlive the source. */
+static void start_without_store(struct transfer *t)
+{
+    if (name_object(t)) {
+        read_source(t);
+    } else {
+        efs_fail_memory(&t->request.error);
+        end_transfer(t, &t->request.error);
+    }
 }
 
 void efs_fetcher_dispatch(struct efs_fetcher *f, bool on_readers_thread)
@@ -363,7 +374,9 @@ void efs_fetcher_dispatch(struct efs_fetcher *f, bool on_readers_thread)
         /* A reader's own thread searches the disk: it has nothing else to do, and saves a hop. */
         if (t->object->role == EFS_ROLE_VIEW && !is_storable(f, t->object))
             hand_to_decoder(t);
-        else if ((t->urgent && on_readers_thread) || !f->store)
+        else if (!f->store)
+            start_without_store(t);
+        else if (t->urgent && on_readers_thread)
             efs_monitor_defer(f->monitor, &t->task);
         else
             efs_pool_submit(f->disk, &t->task);

@@ -6,6 +6,8 @@
 #include "cache/predict/thrift.h"
 
 #define MAX_BACKLOG_BYTES (32 * EFS_MIB)
+/* Steps over a hole end as they start, so nothing else would bound the time under the lock. */
+#define MAX_BURST_STEPS 256
 
 /* The plans with work left. The idle ones together count for an eighth of one whose reader moves.
  */
@@ -80,8 +82,9 @@ static bool refill(struct efs_scheduler *s, struct efs_plan *plan, struct share 
     if (plan->lead_bytes > 0 && (free_requests(s, plan, share) < share.requests / 8 ||
                                  efs_less(share.bytes, plan->lead_bytes) < share.bytes / 16))
         return false;
-    while (free_requests(s, plan, share) > 0 &&
-           plan->loading_bytes < efs_policy_bytes_under_way(plan->loaded_bytes)) {
+    for (unsigned started = 0; started < MAX_BURST_STEPS && free_requests(s, plan, share) > 0 &&
+                               plan->loading_bytes < efs_policy_bytes_under_way(plan->loaded_bytes);
+         started++) {
         /* However small its share, a plan whose reader moves may have one step. */
         uint64_t own_bytes = plan->lead_bytes || is_idle(s, plan)
                                  ? efs_less(share.bytes, plan->lead_bytes)

@@ -130,19 +130,18 @@ static void start_next_in_line(struct efs_step *step)
     efs_list_append(step->plan->startable.next, &step->in_startable);
 }
 
-/* Makes a waiting step for an entry from `offset` on, before `place` in the plan. */
+/* Makes a waiting step for some pages of an entry, before `place` in the plan. */
 static struct efs_step *new_step(struct efs_plan *plan, struct efs_link *place, uint64_t number,
-                                 struct efs_plan_entry entry, uint64_t offset)
+                                 struct efs_plan_entry entry, struct efs_plan_entry pages)
 {
     struct efs_step *step = malloc(sizeof *step);
     if (!step)
         return NULL;
-    struct efs_plan_entry pages = efs_step_pages_of(entry);
     *step = (struct efs_step){.ahead = plan->ahead,
                               .plan = plan,
                               .number = number,
                               .file = entry.file,
-                              .offset = efs_max(pages.offset, offset),
+                              .offset = pages.offset,
                               .end = pages.end,
                               .own_offset = entry.offset,
                               .own_end = entry.end};
@@ -160,9 +159,10 @@ static void split_off_rest(struct efs_step *step)
 {
     const struct efs_gather *g = &step->gather;
     struct efs_plan_entry entry = {step->file, step->own_offset, step->own_end};
-    uint64_t rest_at = efs_max(step->offset, g->offset + g->length);
-    if (rest_at < efs_min(step->end, step->file->size_bytes) &&
-        !new_step(step->plan, step->in_plan.next, step->number, entry, rest_at))
+    struct efs_plan_entry rest = {step->file, efs_max(step->offset, g->offset + g->length),
+                                  step->end};
+    if (rest.offset < efs_min(rest.end, step->file->size_bytes) &&
+        !new_step(step->plan, step->in_plan.next, step->number, entry, rest))
         step->plan->status.failed++;
     efs_step_set_offset(step, g->offset);
     step->end = g->offset + g->length;
@@ -258,6 +258,20 @@ static void hand_to_pusher(struct efs_step *step)
     efs_pool_submit(step->ahead->pusher, &step->push_task);
 }
 
+/* What cannot be decoded may be terabytes long, and would be reported for each step. */
+static void skip_rest_of_entry(const struct efs_step *step)
+{
+    for (struct efs_link *link = step->in_plan.next, *after; link != &step->plan->steps;
+         link = after) {
+        struct efs_step *later = efs_step_of(link);
+        after = link->next;
+        if (later->number != step->number)
+            break;
+        if (later->state == EFS_STEP_WAITING)
+            efs_step_retire(later, false);
+    }
+}
+
 static void on_gathered(struct efs_gather *g, const struct efs_error *failure)
 {
     struct efs_step *step = efs_container(g, struct efs_step, gather);
@@ -271,6 +285,8 @@ static void on_gathered(struct efs_gather *g, const struct efs_error *failure)
             efs_log("reading ahead: %s", failure->text);
         for (struct efs_link *link; guessed && (link = efs_list_pop(&plan->startable));)
             efs_step_retire(efs_container(link, struct efs_step, in_startable), false);
+        if (failure->code == -EBADMSG)
+            skip_rest_of_entry(step);
         efs_step_retire(step, false);
         return;
     }
@@ -318,7 +334,8 @@ static bool take_entry(struct efs_plan *plan)
         return false;
     struct efs_plan_entry entry = *efs_plan_entry_at(plan, plan->taken);
     if (entry.file && entry.offset < efs_min(entry.end, entry.file->size_bytes)) {
-        struct efs_step *step = new_step(plan, &plan->steps, plan->taken, entry, 0);
+        struct efs_step *step =
+            new_step(plan, &plan->steps, plan->taken, entry, efs_step_pages_of(entry));
         if (!step)
             return false;
         step->first = true;

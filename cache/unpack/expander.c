@@ -71,6 +71,8 @@ static void resolve_doubt(struct efs_task *task)
     int rc = efs_parts_sniff(e->parts, container, &format, &failure);
     /* One file that may not be read must not cost the listing: it stays the file that it is. */
     bool is_own_fault = !is_one_file(e) && (rc == -EACCES || rc == -ENOENT || rc == -ESTALE);
+    if (is_own_fault)
+        efs_log("%s; it is shown as a plain file", failure.text);
     show_as(e, doubt->file, rc == 0 ? format : EFS_FORMAT_NONE);
     end_doubt(doubt->review, rc < 0 && !is_own_fault ? &failure : NULL);
 }
@@ -116,7 +118,7 @@ static int adopt(struct review *r, struct efs_node *file, bool *has_warned)
     if (is_doubtful) {
         struct doubt *doubt = &r->doubts[r->waiting++ - 1];
         *doubt = (struct doubt){.task.run = resolve_doubt, .review = r, .file = file};
-        efs_pool_submit(e->pool, &doubt->task);
+        efs_pool_submit(e->sniffers, &doubt->task);
     } else {
         show_as(e, file, format);
     }
@@ -303,11 +305,13 @@ int efs_expander_init(struct efs_expander *e, const struct efs_unpack_options *o
     if ((options->labels && !e->labelled_tree) || (options->classes && !e->classes))
         return efs_fail_memory(err);
     unsigned threads = efs_clamp(e->workshop->memory_bytes / (2 * EFS_MIB), 4, 32);
-    return efs_pool_open("efs-index", threads, &e->pool, err);
+    int rc = efs_pool_open("efs-index", threads, &e->pool, err);
+    return rc < 0 ? rc : efs_pool_open("efs-index", threads, &e->sniffers, err);
 }
 
 void efs_expander_free(struct efs_expander *e)
 {
+    efs_pool_close(e->sniffers);
     efs_pool_close(e->pool);
     free(e->labelled_tree);
     free(e->classes);

@@ -10,6 +10,7 @@ struct efs_expander {
     struct efs_workshop *workshop;
     struct efs_parts *parts;
     struct efs_pool *pool;
+    struct efs_pool *sniffers; /* apart, because an index may be waiting for a listing */
     bool expand, flat_hdf5;
     char *labelled_tree, *classes; /* or NULL */
 };

@@ -10,7 +10,7 @@
 #include "cache/util/clock.h"
 #include "cache/util/log.h"
 
-/* A damaged file stays so, and finding that out again may take seconds. */
+/* A file that is damaged or too large stays so, and finding that out again may take seconds. */
 #define REMEMBER_DAMAGE_US (10 * EFS_SECOND)
 
 struct efs_parts {
@@ -112,16 +112,19 @@ static unsigned levels_above(const struct efs_input *in, const char *name)
     return levels;
 }
 
-static uint64_t limit_bytes(const struct efs_parts *p)
+/* For one part, and for all those of a container together. */
+static uint64_t limit_bytes(const struct efs_input *in)
 {
-    return efs_min(p->workshop->memory_bytes / 4, INT32_MAX);
+    uint64_t memory_bytes = in->workshop->memory_bytes;
+    uint64_t left = efs_less(memory_bytes / 2, in->container->index_bytes);
+    return efs_min(efs_min(memory_bytes / 4, left), INT32_MAX);
 }
 
 static int make_index(struct efs_parts *p, struct efs_input *in, const struct efs_shelf_key *key,
                       struct efs_index **out, struct efs_error *err)
 {
     struct efs_indexing job = {
-        .reader = &in->reader, .part = key->part, .limit_bytes = limit_bytes(p)};
+        .reader = &in->reader, .part = key->part, .limit_bytes = limit_bytes(in)};
     int rc = find_format(p, in, &job.format, err);
     if (rc < 0)
         return rc;
@@ -149,7 +152,7 @@ static int find_index(struct efs_parts *p, struct efs_input *in, const char *pat
 {
     struct efs_shelf_key key = {path, name, in->container->object.version};
     size_t length;
-    void *bytes = p->shelf ? efs_shelf_get(p->shelf, &key, limit_bytes(p), &length) : NULL;
+    void *bytes = p->shelf ? efs_shelf_get(p->shelf, &key, limit_bytes(in), &length) : NULL;
     if (!bytes ||
         efs_index_open(bytes, length, in->reader.size_bytes, levels_above(in, name), out, NULL) < 0)
         return make_index(p, in, &key, out, err);
@@ -214,7 +217,10 @@ static struct slot *slot_for(struct efs_parts *p, const struct efs_container *co
 static void note_failure(struct slot *slot, const struct efs_error *failure)
 {
     slot->failures++;
-    slot->failed_until_us = failure->code == -EBADMSG ? efs_now_us() + REMEMBER_DAMAGE_US : 0;
+    int code = failure->code;
+    bool is_lasting =
+        code == -EBADMSG || code == -E2BIG || code == -ENOTSUP || code == -EMEDIUMTYPE;
+    slot->failed_until_us = is_lasting ? efs_now_us() + REMEMBER_DAMAGE_US : 0;
     if (slot->failure || (slot->failure = malloc(sizeof *failure)))
         *slot->failure = *failure;
 }

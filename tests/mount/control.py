@@ -8,7 +8,7 @@ import struct
 IOCTL, MAGIC, SIZE = 0xFFF8E501, 0x53465045, 16376
 HEADER = struct.Struct("=IHHiIQQ")
 HELLO, STATS, OPEN, APPEND, SEAL, CLOSE = range(1, 7)
-DECLARED, FOLLOWED = 0, 1
+DECLARED, FOLLOWED, FILL = range(3)
 
 
 def record(path, offset=0, length=0):

@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 import pytest
 from bench.process import wait_until
-from mount.control import APPEND, FOLLOWED, OPEN, ask, record
+from mount.control import APPEND, FILL, FOLLOWED, OPEN, ask, record
 from mount.samples import KIB, MIB, frozen, make_files, read_plainly, settle
 
 ROWS, BAND_ROWS, ROW_BYTES = 1200, 40, 50_000
@@ -254,3 +254,29 @@ def test_a_mount_ends_while_it_waits_for_containers(origin, nginx, link, mount, 
         wait_until(lambda: mounted.stats()["stall_seconds"] > 0.5, "the readers to wait")
         cli("unmount", "--force", mounted, check=True)
     assert all(reader.wait(10) != 0 for reader in readers)
+
+
+def test_a_fill_of_endless_zeros_leaves_the_mount_free(origin, mount):
+    with h5py.File(origin / "a.h5", "w") as file:
+        file.create_dataset("void", (1 << 50,), "u1")
+        file["small"] = [1, 2]
+    mounted = mount(origin / "a.h5")
+    plan = ask(mounted, OPEN, number=FILL)["plan"]
+    ask(mounted, APPEND, plan, payload=record("void.npy"))
+    assert np.load(mounted / "small.npy").tolist() == [1, 2]
+    assert 0 < ask(mounted, APPEND, plan)["done_bytes"] < 1 << 50
+
+
+def test_listings_are_not_stuck_behind_the_indexes_that_need_them(origin, mount):
+    (origin / "sources").mkdir()
+    (origin / "sources/old.mat").write_bytes(bytes(100))
+    with h5py.File(origin / "sources/data.h5", "w") as file:
+        file["x"] = [1, 2]
+    for number in range(12):
+        with h5py.File(origin / f"{number}.h5", "w") as file:
+            file["x"] = h5py.ExternalLink("sources/data.h5", "x")
+    mounted = mount(origin, "--expand", "--memory", "8M")
+    plan = ask(mounted, OPEN)["plan"]
+    records = b"".join(record(f"{number}.h5/x.npy") for number in range(12))
+    assert ask(mounted, APPEND, plan, payload=records)["unknown"] == 0
+    assert np.load(mounted / "11.h5/x.npy").tolist() == [1, 2]

@@ -343,3 +343,14 @@ def test_a_job_finds_its_connections_open(origin, nginx, link, mount, cli):
     cli("run", "--", "true", check=True)
     assert settle(mounted)["requests"] == before["requests"]
     assert {name: read_plainly(mounted / name) for name in files} == files
+
+
+def test_a_plan_that_gives_memory_back_fetches_its_file_about_once(origin, mount, cli):
+    files = make_files(origin, 2, 48 * MIB)
+    mounted = mount(origin, "--memory", "32M", "--cache-size", "0", "--prefetch", "plan")
+    for name in files:
+        declare(cli, mounted, [name])
+        settle(mounted)
+    assert {name: read_plainly(mounted / name) for name in files} == files
+    assert settle(mounted)["plans"] == 0
+    assert mounted.stats()["bytes_fetched"] <= (96 + 24) * MIB
