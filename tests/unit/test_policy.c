@@ -66,12 +66,48 @@ static void readers_of_one_file_leave_trails_of_their_own(void **state)
     assert_int_equal(efs_trails_note(&trails, &file, 20 * piece, piece), 22 * piece);
 }
 
+static void thrift_stays_within_its_means(void **state)
+{
+    uint64_t random = 2;
+    (void)state;
+    for (int i = 0; i < 10000; i++) {
+        uint64_t memory_bytes = EFS_MIB + next_random(&random) % EFS_GIB;
+        uint64_t room_bytes = next_random(&random) % (8 * EFS_GIB);
+        uint64_t data_bytes = next_random(&random) % (16 * EFS_GIB);
+        struct efs_means means = {memory_bytes,
+                                  efs_policy_spill_bytes(data_bytes, room_bytes, memory_bytes)};
+        assert_true(means.spill_bytes <= (data_bytes > room_bytes ? room_bytes : 0));
+        uint64_t keepable = efs_policy_keepable_bytes(means);
+        assert_true(efs_policy_thrifty_lead(means) + keepable <= memory_bytes + means.spill_bytes);
+
+        uint64_t kept = next_random(&random) % keepable, entry_bytes = 128 * EFS_KIB;
+        uint64_t widest = efs_policy_horizon(keepable, 0, entry_bytes);
+        uint64_t horizon = efs_policy_horizon(keepable, kept, entry_bytes);
+        uint64_t entry = next_random(&random) % 100000;
+        assert_in_range(horizon, widest / 3, widest);
+        assert_in_range(efs_policy_keep_until(entry, horizon, widest, i), entry + 1,
+                        entry + widest);
+    }
+}
+
+static void bands_first_come_due_at_even_intervals(void **state)
+{
+    unsigned in_tenth[10] = {0};
+    (void)state;
+    for (uint64_t band = 7; band < 107; band++)
+        in_tenth[(efs_policy_keep_until(0, 4000, 4000, band) - 1000) / 300]++;
+    for (size_t i = 0; i < EFS_COUNT(in_tenth); i++)
+        assert_in_range(in_tenth[i], 8, 12);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(requests_outrun_the_reader_up_to_the_limit),
         cmocka_unit_test(the_latency_falls_at_once_and_rises_slowly),
         cmocka_unit_test(a_share_holds_many_steps_and_markers),
+        cmocka_unit_test(thrift_stays_within_its_means),
+        cmocka_unit_test(bands_first_come_due_at_even_intervals),
         cmocka_unit_test(readers_of_one_file_leave_trails_of_their_own),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
