@@ -182,7 +182,7 @@ static void on_children(struct efs_inquiry *inquiry)
     struct query *q = efs_container(inquiry, struct query, inquiry);
     struct efs_catalog *c = q->catalog;
     struct efs_catalog_totals added = {0};
-    if (inquiry->error.code == 0) {
+    if (inquiry->children && inquiry->error.code == 0) {
         added = add_up(inquiry->node, inquiry->children);
     } else {
         efs_children_free(inquiry->children);

@@ -28,25 +28,27 @@ uint64_t efs_chunks_used_bytes(const struct efs_chunks *set)
     return set->busy_bytes + set->idle_bytes + set->kept_bytes;
 }
 
-/* Of the chunks that were kept last, the one that is due last. */
-static struct efs_chunk *least_urgent(const struct efs_chunks *set)
+/* Of the chunks that were kept last, the link before the one that is due last. */
+static struct efs_link *before_least_urgent(struct efs_chunks *set)
 {
-    struct efs_chunk *best = efs_container(set->kept.prev, struct efs_chunk, idle);
-    const struct efs_link *link = best->idle.prev;
+    struct efs_link *best = &set->kept, *link = set->kept.prev;
+    uint64_t latest = 0;
     for (int i = 0; i < KEPT_COMPARED && link != &set->kept; i++, link = link->prev) {
-        struct efs_chunk *chunk = efs_container(link, struct efs_chunk, idle);
-        if (chunk->due.entry > best->due.entry)
-            best = chunk;
+        uint64_t entry = efs_container(link, struct efs_chunk, idle)->due.entry;
+        if (entry > latest) {
+            latest = entry;
+            best = link->prev;
+        }
     }
     return best;
 }
 
 static void shed_idle(struct efs_chunks *set, uint64_t limit_bytes)
 {
-    while (efs_chunks_used_bytes(set) > limit_bytes && set->idle_bytes + set->kept_bytes > 0) {
-        struct efs_chunk *chunk =
-            set->idle_bytes > 0 ? efs_container(efs_list_pop(&set->idle), struct efs_chunk, idle)
-                                : least_urgent(set);
+    struct efs_link *link;
+    while (efs_chunks_used_bytes(set) > limit_bytes &&
+           (link = efs_list_pop(set->idle_bytes > 0 ? &set->idle : before_least_urgent(set)))) {
+        struct efs_chunk *chunk = efs_container(link, struct efs_chunk, idle);
         unlist(chunk);
         destroy(chunk);
     }

@@ -411,7 +411,10 @@ static void start_jobs(struct efs_bands *b, struct efs_chunk **chunks, size_t co
         struct job *job = b->workshop->stopping ? NULL : new_job(b, view, span, urgent);
         if (!job) {
             struct efs_error failure;
-            b->workshop->stopping ? efs_fail_closing(&failure) : efs_fail_memory(&failure);
+            if (b->workshop->stopping)
+                efs_fail_closing(&failure);
+            else
+                efs_fail_memory(&failure);
             efs_fetcher_fail(chunks[i], &failure);
             continue;
         }
