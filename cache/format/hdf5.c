@@ -3,6 +3,7 @@
 #include "cache/format/hdf5.h"
 
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,8 +16,12 @@
 #include "cache/format/sink.h"
 #include "cache/util/buffer.h"
 
+#define LEAST_PROCESSES 2
 #define MOST_PROCESSES 16
-#define MEMORY_PER_PROCESS (16 * EFS_MIB)
+#define USUAL_ALLOWANCE_BYTES (16 * EFS_MIB)
+#define MEMORY_PER_PROCESS (2 * USUAL_ALLOWANCE_BYTES)
+/* The large allowance is --memory and this, for libhdf5's cache of metadata. */
+#define LIBRARY_BYTES (96 * EFS_MIB)
 #define MOST_SPIN_MS 10000
 #define LEAST_SPIN_MS 500
 /* A job that neither speaks nor uses up its processor time has been stopped, or is deadlocked. */
@@ -28,6 +33,7 @@
 struct efs_hdf5 {
     struct efs_processes *processes;
     uint64_t memory_bytes, spin_ms;
+    pthread_mutex_t large_allowance; /* held by the one job that has it */
 };
 
 struct talk {
@@ -56,13 +62,16 @@ int efs_hdf5_open(const struct efs_formats_config *config, struct efs_hdf5 **out
         return efs_fail_memory(err);
     h->memory_bytes = config->memory_bytes;
     h->spin_ms = efs_clamp(config->timeout_ms, LEAST_SPIN_MS, MOST_SPIN_MS);
-    int rc = efs_processes_open(efs_clamp(h->memory_bytes / MEMORY_PER_PROCESS, 1, MOST_PROCESSES),
-                                &h->processes, err);
-    if (rc < 0)
+    unsigned most =
+        efs_clamp(h->memory_bytes / MEMORY_PER_PROCESS, LEAST_PROCESSES, MOST_PROCESSES);
+    int rc = efs_processes_open(most, &h->processes, err);
+    if (rc < 0) {
         free(h);
-    else
-        *out = h;
-    return rc;
+        return rc;
+    }
+    pthread_mutex_init(&h->large_allowance, NULL);
+    *out = h;
+    return 0;
 }
 
 void efs_hdf5_cancel(struct efs_hdf5 *h)
@@ -72,8 +81,10 @@ void efs_hdf5_cancel(struct efs_hdf5 *h)
 
 void efs_hdf5_close(struct efs_hdf5 *h)
 {
-    if (h)
-        efs_processes_close(h->processes);
+    if (!h)
+        return;
+    efs_processes_close(h->processes);
+    pthread_mutex_destroy(&h->large_allowance);
     free(h);
 }
 
@@ -157,7 +168,7 @@ static int serve_read(struct talk *t, const struct efs_wire_message *m)
 
 static int serve_expect(struct talk *t, uint64_t count)
 {
-    struct efs_wire_message ranges[EFS_WIRE_MAX_EXPECTED];
+    struct efs_wire_message ranges[EFS_WIRE_MAX_EXPECTED] = {0};
     if (count > EFS_COUNT(ranges))
         return nonsense(t);
     int rc = transfer(t, POLLIN, ranges, count * sizeof *ranges);
@@ -299,7 +310,7 @@ static int try_processes(struct efs_hdf5 *h, struct talk *t)
             return rc;
         bool used = p->used;
         t->socket = p->socket;
-        t->gone = false;
+        t->heard = t->finished = t->gone = false;
         rc = converse(t);
         if (t->finished) {
             efs_processes_give_back(h->processes, p);
@@ -315,18 +326,33 @@ static int try_processes(struct efs_hdf5 *h, struct talk *t)
     }
 }
 
-static int run(struct efs_hdf5 *h, struct talk *t, size_t text_bytes)
+/* Nearly every job needs little memory. Those that run out take turns with much more. */
+static int try_allowances(struct efs_hdf5 *h, struct talk *t, uint64_t scratch_bytes)
+{
+    t->request.allowance_bytes = USUAL_ALLOWANCE_BYTES + scratch_bytes;
+    int rc = try_processes(h, t);
+    if (rc != -ENOMEM || !t->finished)
+        return rc;
+    t->request.allowance_bytes =
+        efs_max(t->request.allowance_bytes, h->memory_bytes + LIBRARY_BYTES);
+    t->request.last_try = 1;
+    pthread_mutex_lock(&h->large_allowance);
+    rc = try_processes(h, t);
+    pthread_mutex_unlock(&h->large_allowance);
+    return rc;
+}
+
+static int run(struct efs_hdf5 *h, struct talk *t, size_t text_bytes, uint64_t scratch_bytes)
 {
     if (text_bytes > EFS_WIRE_MAX_TEXT_BYTES)
         return efs_fail(t->err, -E2BIG, "a name in it is too long; rename that");
     t->request.version = EFS_WIRE_VERSION;
     t->request.text_bytes = text_bytes;
     t->request.container_bytes = t->reader->size_bytes;
-    t->request.memory_bytes = h->memory_bytes;
     t->request.spin_ms = h->spin_ms;
     t->objects.limit = EFS_WIRE_MAX_OBJECTS * sizeof(unsigned);
     t->piece = malloc(PIECE_BYTES);
-    int rc = t->piece ? try_processes(h, t) : efs_fail_memory(t->err);
+    int rc = t->piece ? try_allowances(h, t, scratch_bytes) : efs_fail_memory(t->err);
     free(t->piece);
     efs_buffer_free(&t->objects);
     return rc;
@@ -341,7 +367,7 @@ int efs_hdf5_index(struct efs_hdf5 *h, const struct efs_indexing *job, void **by
         .reader = job->reader,
         .err = err,
     };
-    int rc = run(h, &t, strlen(job->part));
+    int rc = run(h, &t, strlen(job->part), 0);
     if (rc < 0) {
         free(t.index);
         return rc;
@@ -364,12 +390,17 @@ static int library_view(const struct efs_decoding *job, struct efs_library_view 
 }
 
 /* The scratch is not touched: it stands for what the program holds meanwhile. */
+static uint64_t scratch_for(const struct efs_decoding *job, const struct efs_library_view *view)
+{
+    return view->copies * job->length + 2 * view->chunk_bytes;
+}
+
 int efs_hdf5_scratch_bytes(const struct efs_decoding *job, uint64_t *bytes, struct efs_error *err)
 {
     struct efs_library_view view;
     int rc = library_view(job, &view, err);
     if (rc == 0)
-        *bytes = view.copies * job->length + 2 * view.chunk_bytes;
+        *bytes = scratch_for(job, &view);
     return rc;
 }
 
@@ -411,7 +442,7 @@ int efs_hdf5_decode(struct efs_hdf5 *h, const struct efs_decoding *job, struct e
         .decoding = job,
         .err = &cause,
     };
-    rc = run(h, &t, sizeof view);
+    rc = run(h, &t, sizeof view, scratch_for(job, &view));
     if (rc < 0)
         return efs_fail(err, rc, "dataset %s: %s", efs_index_at(job->index, job->view->name),
                         cause.text);

@@ -8,7 +8,7 @@
 
 #include "cache/util/base.h"
 
-#define EFS_WIRE_VERSION 1
+#define EFS_WIRE_VERSION 2
 #define EFS_WIRE_DESCRIPTOR 3
 #define EFS_WIRE_MAX_TEXT_BYTES (64 * EFS_KIB)
 #define EFS_WIRE_MAX_READ_BYTES (128 * EFS_KIB)
@@ -23,7 +23,8 @@ struct efs_wire_request {
     uint32_t version;
     uint32_t decode; /* otherwise it indexes */
     uint32_t levels_above, text_bytes;
-    uint64_t container_bytes, memory_bytes, spin_ms;
+    uint32_t last_try, unused; /* there is no larger allowance to repeat it with */
+    uint64_t container_bytes, allowance_bytes, spin_ms;
     uint64_t limit_bytes;    /* of an index */
     uint64_t offset, length; /* of a span */
 };

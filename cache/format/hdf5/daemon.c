@@ -60,14 +60,18 @@ static void say(enum efs_wire_kind kind, unsigned object, uint64_t offset, uint6
     put(&message, sizeof message);
 }
 
+void efs_h5_end_for_memory(void)
+{
+    efs_h5_give_failure(&(struct efs_error){
+        -ENOMEM, "reading it takes more memory than is allowed; raise --memory"});
+    _exit(EXIT_SUCCESS);
+}
+
 static void *allocate(size_t bytes)
 {
     void *memory = malloc(bytes);
-    if (!memory) {
-        efs_h5_give_failure(&(struct efs_error){
-            -ENOMEM, "reading it takes more memory than is allowed; raise --memory"});
-        _exit(EXIT_SUCCESS);
-    }
+    if (!memory)
+        efs_h5_end_for_memory();
     return memory;
 }
 

@@ -13,5 +13,6 @@ void efs_h5_await_request(struct efs_wire_request *request, const char **text,
 
 void efs_h5_give_result(const void *bytes, uint64_t length);
 void efs_h5_give_failure(const struct efs_error *err);
+_Noreturn void efs_h5_end_for_memory(void);
 
 #endif

@@ -99,7 +99,7 @@ static void do_job(void)
     struct efs_error err = {0};
     const char *text;
     efs_h5_await_request(&request, &text, &job.reader);
-    efs_h5_confine(request.memory_bytes);
+    efs_h5_confine(&request);
     job.levels_above = request.levels_above;
     int rc = efs_h5_open_container(&job, &err);
     if (rc == 0)
