@@ -34,7 +34,7 @@ static int descend(struct level *l, struct node root, int (*read_node)(struct le
 {
     struct efs_reader *reader = l->walk->job->reader;
     /* No node is smaller than its frame, which bounds a tree whose nodes share children. */
-    l->children = (struct efs_buffer){.limit = (reader->size_bytes / NODE_2_FRAME_BYTES + 1) *
+    l->children = (struct efs_buffer){.limit = (l->walk->job->size_bytes / NODE_2_FRAME_BYTES + 1) *
                                                sizeof(struct node)};
     add_child(l, root.address, root.known);
     int rc = 0;

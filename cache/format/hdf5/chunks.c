@@ -16,6 +16,22 @@ static int damaged(struct efs_h5_chunks *chunks)
     return efs_h5_damaged(chunks->walk.err, chunks->walk.what);
 }
 
+/* Where no filter changes it freely. libhdf5 would read on past the end of a short chunk. */
+static bool has_wrong_size(const struct efs_h5_dataset *d, uint64_t stored_bytes, uint32_t mask)
+{
+    uint64_t bytes = d->chunk_bytes;
+    for (unsigned i = 0; i < d->array.filter_count; i++) {
+        uint32_t id = i < EFS_ARRAY_MAX_FILTERS ? d->array.filters[i].id : 0;
+        if (i < H5Z_MAX_NFILTERS && (mask >> i & 1))
+            continue;
+        if (id == EFS_FILTER_FLETCHER32)
+            bytes += EFS_FLETCHER32_BYTES;
+        else if (id != EFS_FILTER_SHUFFLE)
+            return false;
+    }
+    return stored_bytes != bytes && !(d->layout.raw_edges && stored_bytes == d->chunk_bytes);
+}
+
 /* `place` counts chunks along each axis. Those beyond the shape hold nothing that can be read. */
 static int add(struct efs_h5_chunks *chunks, const uint64_t *place, uint64_t address,
                uint64_t stored_bytes, uint32_t filter_mask)
@@ -30,6 +46,7 @@ static int add(struct efs_h5_chunks *chunks, const uint64_t *place, uint64_t add
         chunk.number = chunk.number * across + place[i];
     }
     if (address == EFS_H5_NOWHERE || stored_bytes == 0 ||
+        has_wrong_size(chunks->d, stored_bytes, filter_mask) ||
         stored_bytes > efs_less(job->super.end_bytes, chunk.address))
         return damaged(chunks);
     if (stored_bytes > UINT32_MAX)
@@ -213,6 +230,18 @@ int efs_h5_build_chunk_table(struct efs_h5_job *job, const char *part, struct ef
         rc = find_chunks(job, &d, &table, err);
     if (rc == 0 && table.length > 0)
         rc = efs_builder_payload(job->builder, table.data, table.length);
+    efs_buffer_free(&table);
+    efs_h5_forget(&d);
+    return rc;
+}
+
+int efs_h5_check_chunks(struct efs_h5_job *job, hid_t dataset, struct efs_error *err)
+{
+    struct efs_h5_dataset d;
+    struct efs_buffer table = {0};
+    int rc = efs_h5_describe(job, dataset, &d, err);
+    if (rc == 0 && d.layout.index == EFS_H5_BTREE_1)
+        rc = find_chunks(job, &d, &table, err);
     efs_buffer_free(&table);
     efs_h5_forget(&d);
     return rc;

@@ -21,6 +21,10 @@ struct efs_short_text efs_h5_chunk_table_name(const struct efs_h5_dataset *d);
 /* Returns 1 if `part` is no such name. The error leaves it to the reader to name the dataset. */
 int efs_h5_build_chunk_table(struct efs_h5_job *job, const char *part, struct efs_error *err);
 
+/* Fails if the index is damaged in a way that libhdf5 would not notice. That can only be so of the
+ * oldest kind, as the others have checksums. */
+int efs_h5_check_chunks(struct efs_h5_job *job, hid_t dataset, struct efs_error *err);
+
 /* The rest is for the readers of the kinds of index. */
 
 struct efs_h5_chunks {

@@ -58,12 +58,12 @@ static void describe_filters(struct efs_h5_dataset *d)
     int count = H5Pget_nfilters(d->settings);
     d->array.filter_count = count < 0 ? 0 : count;
     d->filters_known = count >= 0 && count <= EFS_ARRAY_MAX_FILTERS;
-    for (int i = 0; d->filters_known && i < count; i++) {
+    for (int i = 0; i < count && i < EFS_ARRAY_MAX_FILTERS; i++) {
         struct efs_filter *filter = &d->array.filters[i];
         size_t values = EFS_FILTER_MAX_VALUES;
         filter->id = H5Pget_filter2(d->settings, i, NULL, &values, filter->values, 0, NULL, NULL);
         filter->value_count = efs_min(values, EFS_FILTER_MAX_VALUES);
-        d->filters_known = efs_array_knows_filter(filter);
+        d->filters_known &= efs_array_knows_filter(filter);
     }
 }
 

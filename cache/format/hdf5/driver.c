@@ -150,9 +150,22 @@ int efs_h5_library_failure(struct efs_error *err)
                     strstr(cause, "version number") ? "build epochfs with a newer libhdf5, " : "");
 }
 
+/* With one, the headers and indexes that we read ourselves are stale or missing. */
+static int refuse_cache_image(hid_t file, struct efs_error *err)
+{
+    haddr_t address;
+    hsize_t bytes = 0;
+    H5Fget_mdc_image_info(file, &address, &bytes);
+    if (bytes == 0)
+        return 0;
+    return efs_fail(err, -ENOTSUP, "it keeps its headers in a cache image; run `h5clear -m` on it");
+}
+
 int efs_h5_open_container(struct efs_h5_job *job, struct efs_error *err)
 {
     current = job;
+    job->object = EFS_CONTAINER_OBJECT;
+    job->size_bytes = job->reader->size_bytes;
     int rc = efs_h5_read_superblock(job, err);
     if (rc < 0)
         return rc;
@@ -160,7 +173,7 @@ int efs_h5_open_container(struct efs_h5_job *job, struct efs_error *err)
     job->file = H5Fopen(CONTAINER, H5F_ACC_RDONLY, access_list);
     if (job->file >= 0 && H5Oget_info2(job->file, &root, H5O_INFO_BASIC) >= 0) {
         job->file_number = root.fileno;
-        return 0;
+        return refuse_cache_image(job->file, err);
     }
     const char *cause = efs_h5_cause();
     if (strstr(cause, "already open"))
@@ -168,6 +181,26 @@ int efs_h5_open_container(struct efs_h5_job *job, struct efs_error *err)
                         "it is marked as being written; close it, or run `h5clear -s` on it");
     return efs_fail(err, -EBADMSG, "libhdf5 cannot open it: %s; " EFS_H5_REMEDY,
                     job->super.end_bytes > job->reader->size_bytes ? cut_text : cause);
+}
+
+int efs_h5_enter_file(const struct efs_h5_job *job, hid_t holder, struct efs_h5_job *inside,
+                      struct efs_error *err)
+{
+    H5O_info_t info;
+    char path[MAX_NAME_BYTES];
+    *inside = *job;
+    if (H5Oget_info2(holder, &info, H5O_INFO_BASIC) < 0)
+        return efs_h5_library_failure(err);
+    if (info.fileno == job->file_number)
+        return 0;
+    ssize_t length = H5Fget_name(holder, path, sizeof path);
+    if (length < (ssize_t)strlen(DIRECTORY) || length >= MAX_NAME_BYTES)
+        return efs_fail(err, -EBADMSG, "its file has too long a name; rename it");
+    inside->file = holder;
+    inside->file_number = info.fileno;
+    int rc = job->reader->open(job->reader, path + strlen(DIRECTORY), &inside->object,
+                               &inside->size_bytes, err);
+    return rc < 0 ? rc : efs_h5_read_superblock(inside, err);
 }
 
 /* `path` has room for MAX_NAME_BYTES. */

@@ -10,6 +10,11 @@ bool efs_h5_set_up_library(void);
 /* Fills in the job from its reader. */
 int efs_h5_open_container(struct efs_h5_job *job, struct efs_error *err);
 
+/* Makes a job for reading the own structures of the file of `holder`, be that the container or not.
+ */
+int efs_h5_enter_file(const struct efs_h5_job *job, hid_t holder, struct efs_h5_job *inside,
+                      struct efs_error *err);
+
 /* The reader's object for a file that is named in the file of `holder`. */
 int efs_h5_find_beside(struct efs_h5_job *job, hid_t holder, const char *name, unsigned *object,
                        struct efs_error *err);

@@ -90,7 +90,7 @@ int efs_h5_read_header(struct efs_h5_job *job, uint64_t address, struct efs_h5_h
                                        (sealed ? EFS_H5_CHECKSUM_BYTES : 0)};
     efs_buffer_append(&blocks, &range, sizeof range);
     /* The blocks lie apart, so together they fit in the file. That ends a chain that is a ring. */
-    uint64_t room = job->reader->size_bytes;
+    uint64_t room = job->size_bytes;
     for (size_t at = 0; rc == 0 && at < blocks.length; at += sizeof range) {
         memcpy(&range, blocks.data + at, sizeof range);
         struct efs_h5_block block = {WHAT, sealed && at ? "OCHK" : NULL, sealed, range.address,

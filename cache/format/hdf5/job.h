@@ -22,6 +22,8 @@ struct efs_h5_job {
     /* The container, open through a driver that reads by `reader`. libhdf5 can open no other file
      * except through that, so external links and virtual sources stay inside the source. */
     hid_t file;
+    unsigned object; /* the reader's number for it, and its size */
+    uint64_t size_bytes;
     unsigned long file_number; /* as in H5O_info_t */
     uint64_t user_block_bytes;
     struct efs_h5_superblock super;

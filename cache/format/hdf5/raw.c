@@ -115,10 +115,10 @@ static int parse_superblock(struct efs_h5_job *job, struct efs_h5_cursor c, stru
 int efs_h5_read_superblock(struct efs_h5_job *job, struct efs_error *err)
 {
     struct efs_reader *reader = job->reader;
-    for (uint64_t at = 0; at < reader->size_bytes; at = efs_max(2 * at, LEAST_USER_BLOCK_BYTES)) {
+    for (uint64_t at = 0; at < job->size_bytes; at = efs_max(2 * at, LEAST_USER_BLOCK_BYTES)) {
         uint8_t *bytes = job->super.bytes;
-        size_t length = efs_min(sizeof job->super.bytes, reader->size_bytes - at);
-        if (reader->read(reader, EFS_CONTAINER_OBJECT, at, length, bytes, err) < 0)
+        size_t length = efs_min(sizeof job->super.bytes, job->size_bytes - at);
+        if (reader->read(reader, job->object, at, length, bytes, err) < 0)
             return -EBADMSG;
         if (length >= 8 && memcmp(bytes, "\211HDF\r\n\032\n", 8) == 0) {
             job->user_block_bytes = at;
@@ -130,9 +130,8 @@ int efs_h5_read_superblock(struct efs_h5_job *job, struct efs_error *err)
 
 void efs_h5_expect(struct efs_h5_job *job, uint64_t address, uint64_t length)
 {
-    if (address < job->reader->size_bytes)
-        job->reader->expect(job->reader, EFS_CONTAINER_OBJECT, job->user_block_bytes + address,
-                            length);
+    if (address < job->size_bytes)
+        job->reader->expect(job->reader, job->object, job->user_block_bytes + address, length);
 }
 
 int efs_h5_read_block(struct efs_h5_job *job, struct efs_h5_block block, struct efs_h5_cursor *out,
@@ -152,7 +151,7 @@ int efs_h5_read_block(struct efs_h5_job *job, struct efs_h5_block block, struct 
     }
     if (!bytes)
         return efs_h5_no_memory(err);
-    if (job->reader->read(job->reader, EFS_CONTAINER_OBJECT, job->user_block_bytes + block.address,
+    if (job->reader->read(job->reader, job->object, job->user_block_bytes + block.address,
                           block.length, bytes, NULL) < 0)
         return efs_fail(err, -EBADMSG, "the file is cut short before its %s ends; copy it again",
                         block.what);

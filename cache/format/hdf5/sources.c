@@ -2,11 +2,14 @@
 #include "cache/format/hdf5/sources.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "cache/format/hdf5/chunks.h"
 #include "cache/format/hdf5/confine.h"
 #include "cache/format/hdf5/driver.h"
 #include "cache/format/hdf5/raw.h"
+#include "cache/util/table.h"
 
 #define MOST_NESTING 8
 #define NAME_BYTES 4096
@@ -78,6 +81,27 @@ static bool holds_selection(const struct mapping *m, hid_t source)
     return holds;
 }
 
+/* Once, though many mappings may share a source. */
+static int check_chunks(const struct mapping *m, hid_t source)
+{
+    static struct efs_table sound; /* by object and address */
+    static const char objects[EFS_WIRE_MAX_OBJECTS + 1];
+    if (!sound.buckets && efs_table_init(&sound) < 0)
+        return efs_h5_no_memory(m->err);
+    H5O_info_t info;
+    if (H5Oget_info2(source, &info, H5O_INFO_BASIC) < 0)
+        return efs_h5_library_failure(m->err);
+    struct efs_h5_job inside;
+    int rc = efs_h5_enter_file(m->job, source, &inside, m->err);
+    if (rc < 0 || efs_table_find(&sound, &objects[inside.object], info.addr))
+        return rc;
+    rc = efs_h5_check_chunks(&inside, source, m->err);
+    struct efs_table_entry *entry = rc == 0 ? malloc(sizeof *entry) : NULL;
+    if (entry)
+        efs_table_add(&sound, entry, &objects[inside.object], info.addr);
+    return rc;
+}
+
 static int check_source(const struct mapping *m, hid_t source)
 {
     struct mapping inner = {m->job, source, H5Dget_create_plist(source), 0, m->nesting + 1, m->err};
@@ -88,6 +112,8 @@ static int check_source(const struct mapping *m, hid_t source)
         rc = H5Pget_layout(inner.settings) == H5D_VIRTUAL
                  ? open_sources(inner, 0, UINT64_MAX)
                  : efs_h5_load_filters(inner.settings, m->err);
+    if (rc == 0 && H5Pget_layout(inner.settings) == H5D_CHUNKED)
+        rc = check_chunks(m, source);
     if (rc == 0 && !holds_selection(m, source))
         rc = efs_fail(m->err, -EBADMSG, "it is smaller than the mapping says; put it back");
     H5Pclose(inner.settings);

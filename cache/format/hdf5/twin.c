@@ -152,12 +152,6 @@ static int append_datasets(struct twin *t, struct efs_error *err)
 
 int efs_h5_build_twin(struct efs_h5_job *job, struct efs_error *err)
 {
-    haddr_t image_address;
-    hsize_t image_bytes = 0;
-    H5Fget_mdc_image_info(job->file, &image_address, &image_bytes);
-    if (image_bytes > 0)
-        return efs_fail(err, -ENOTSUP,
-                        "it keeps its headers in a cache image; run `h5clear -m` on it");
     static struct efs_buffer changes;
     int rc = efs_h5_find_changes(job, &changes, err);
     if (rc < 0)
