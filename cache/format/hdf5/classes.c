@@ -87,13 +87,20 @@ static int take_suffix(void *context, uint64_t first, size_t count, const void *
     return 0;
 }
 
-/* Settles whether rows of a fixed length are images, by the first. */
+/* The index may serve a later mount that has the plugin or the memory, so it holds no verdict that
+ * rests on their lack. The directory of classes gives that cause instead. */
+static bool may_pass(int rc)
+{
+    return rc == -ENOTSUP || rc == -ENOMEM;
+}
+
+/* Settles whether rows of a fixed length are images, by the first. Damaged ones count as none. */
 static int look_inside(const struct efs_h5_reading *r, struct images *images)
 {
     if (images->kind != PADDED_ENCODED)
         return 0;
     int rc = efs_h5_first_row(r, r->dataset->type, take_suffix, images);
-    if (!images->suffix)
+    if (!images->suffix && !may_pass(rc))
         images->kind = NO_IMAGES;
     return rc;
 }
@@ -128,9 +135,10 @@ static int check_values(struct efs_h5_labelling *l, const struct efs_h5_reading 
     struct efs_h5_labels sorted;
     int rc = efs_h5_labels_read(labels, &sorted);
     efs_h5_labels_free(&sorted);
-    if (rc == 0)
-        l->read = labels->dataset->identity;
-    return rc == -ENOMEM ? efs_h5_no_memory(labels->err) : rc;
+    if (rc < 0 && !may_pass(rc))
+        return rc;
+    l->read = labels->dataset->identity;
+    return 0;
 }
 
 static int check_labels(struct efs_h5_labelling *l, const struct efs_h5_reading *r,
@@ -159,7 +167,7 @@ static int check(struct efs_h5_labelling *l, hid_t location, const struct efs_h5
     struct efs_h5_node node;
     int rc;
     if (efs_h5_node_open(location, path, &node)) {
-        look_inside(r, &images); /* what cannot be read is not known to be an image */
+        look_inside(r, &images);
         struct efs_h5_reading labels = {r->job, &node, path, r->err};
         rc = images.kind == NO_IMAGES ? 1 : check_labels(l, r, &labels, &images);
         efs_h5_node_close(&node);
@@ -265,7 +273,7 @@ static int label_images(struct building *b, const char *path)
     if (rc < 0)
         return rc;
     if (b->images.kind == NO_IMAGES || b->images.kind == FOUR_CHANNELS)
-        return 1;
+        return efs_fail(r->err, -EINVAL, "--labels: %s holds no images; read its .npy", r->path);
     struct efs_h5_node node;
     rc = efs_h5_dataset_open(r->job, path, &node, r->err);
     if (rc < 0)
