@@ -1,5 +1,7 @@
 """Damaged HDF5 files, and what becomes of the program that reads them."""
 
+import ctypes
+import json
 import os
 import random
 import shutil
@@ -22,6 +24,22 @@ UNRULY_FILTER = r"""
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
+
+long H5Fget_obj_ids(long, unsigned, size_t, long *), H5Dopen2(long, const char *, long);
+long H5Dget_type(long);
+int H5Dread(long, long, long, long, long, void *);
+
+/* It does end, and long before its processor time has. */
+static void read_in_circles(void)
+{
+    static char into[1 << 16];
+    long file;
+    H5Fget_obj_ids(0x1f, 1, 1, &file);
+    long dataset = H5Dopen2(file, "track", 0), type = H5Dget_type(dataset);
+    for (int lap = 0; lap < 17000; lap++)
+        H5Dread(dataset, type, 0, 0, 0, into);
+}
 
 static size_t undo(unsigned flags, size_t n, const unsigned *values, size_t length, size_t *room,
                    void **buffer)
@@ -31,8 +49,18 @@ static size_t undo(unsigned flags, size_t n, const unsigned *values, size_t leng
     }
     if (bytes[0] == 'c')
         raise(SIGSEGV);
-    bytes[1] = open("/dev/null", O_RDONLY) >= 0;
-    bytes[2] = malloc(1 << 30) != NULL;
+    if (bytes[0] == 'r')
+        read_in_circles();
+    if (bytes[0] == 'm' || bytes[0] == 'g') {
+        struct rlimit allowed;
+        getrlimit(RLIMIT_DATA, &allowed);
+        bytes[1] = malloc(bytes[0] == 'm' ? 1 << 20 : 100 << 20) != NULL;
+        bytes[2] = allowed.rlim_cur >> 20;
+    }
+    if (bytes[0] == 'w') {
+        bytes[1] = open("/dev/null", O_RDONLY) >= 0;
+        bytes[2] = malloc(1 << 30) != NULL;
+    }
     return length;
 }
 
@@ -61,9 +89,15 @@ def plugins(tmp_path_factory):
     return {"HDF5_PLUGIN_PATH": str(path)}
 
 
-def write_unruly(path):
+@pytest.fixture
+def confined(epochfs):
+    """A sanitizer could not work within the limits of a job."""
+    return not any(name in epochfs.read_bytes() for name in (b"__asan_init", b"__tsan_init"))
+
+
+def write_unruly(path, names=("spins", "crashes", "works")):
     with h5py.File(path, "w") as file:
-        for name in "spins", "crashes", "works":
+        for name in names:
             options = {"chunks": (4,), "compression": 400, "allow_unknown_filter": True}
             dataset = file.create_dataset(name, (4,), "u1", **options)
             dataset.id.write_direct_chunk((0,), name[:4].encode())
@@ -106,7 +140,7 @@ def spinning_job(mounted):
     return found[0]
 
 
-def test_jobs_that_crash_or_spin_fail_alone(mount, epochfs, source, plugins):
+def test_jobs_that_crash_or_spin_fail_alone(mount, confined, source, plugins):
     write_unruly(source / "a.h5")
     mounted = mount(source, "--flat-hdf5", "--timeout", "1s", "--memory", "64M", env=plugins)
     assert "dataset /crashes: libhdf5 crashed" in cause_of_failure(mounted, "a.h5", "crashes")
@@ -114,8 +148,84 @@ def test_jobs_that_crash_or_spin_fail_alone(mount, epochfs, source, plugins):
     with h5py.File(mounted / "a.h5") as file:
         first, opened, allocated, last = file["works"][()].tobytes()
     assert bytes([first, last]) == b"wk"
-    sanitized = any(name in epochfs.read_bytes() for name in (b"__asan_init", b"__tsan_init"))
-    assert sanitized or not (opened or allocated)
+    assert not (confined and (opened or allocated))
+
+
+def test_a_job_that_reads_in_circles_is_ended(mount, source, plugins):
+    write_unruly(source / "a.h5", ["rounds"])
+    with h5py.File(source / "a.h5", "a") as file:
+        file["track"] = counted(2**15 + 1, dtype="u1")  # more than a job keeps of one read
+    mounted = mount(source, "--flat-hdf5", env=plugins)
+    with h5py.File(mounted / "a.h5") as file:
+        offset = file["rounds"].id.get_offset()
+    with open(os.open(mounted / "a.h5", os.O_RDONLY | os.O_DIRECT)) as file, pytest.raises(OSError):
+        os.pread(file.fileno(), 4, offset)
+    assert "dataset /rounds: libhdf5 hung" in mounted.stats()["last_error"]
+
+
+def test_only_a_job_that_needs_it_gets_much_memory(mount, confined, source, plugins):
+    if not confined:
+        pytest.skip("a sanitized job has no limit")
+    write_unruly(source / "a.h5", ["modest", "greedy"])
+    mounted = mount(source, "--flat-hdf5", "--memory", "64M", env=plugins)
+    with h5py.File(mounted / "a.h5") as file:
+        assert file["modest"][1:3].tolist() == [True, 16]
+        assert file["greedy"][1:3].tolist() == [True, 64 + 96]
+
+
+def test_a_lack_of_memory_is_not_kept_as_damage(mount, confined, source):
+    if not confined:
+        pytest.skip("a sanitized job has no limit")
+    with h5py.File(source / "a.h5", "w", libver="latest") as file:
+        file.attrs.create("padded", np.array(b"text", f"S{40 << 20}"))
+    mounted = mount(source, "--expand", "--memory", "16M")
+    with pytest.raises(OSError):
+        (mounted / "a.h5/.attrs.json").read_bytes()
+    cause = mounted.stats()["last_error"]
+    mounted.unmount()
+    mounted = mount(source, "--expand")
+    assert json.loads((mounted / "a.h5/.attrs.json").read_bytes()) == {"padded": "text"}
+    assert "raise --memory" in cause
+
+
+def test_a_missing_plugin_is_not_kept_as_a_misfit_of_labels(mount, source, plugins):
+    jpeg = b"\xff\xd8\xff\xe0".ljust(64)
+    datasets = {"images": np.frombuffer(jpeg, "u1")[None], "labels": np.array([3.0])}
+    for filtered, data in datasets.items():
+        with h5py.File(source / f"{filtered}.h5", "w") as file:
+            file.update({name: datasets[name] for name in datasets if name != filtered})
+            options = {"chunks": data.shape, "compression": 400, "allow_unknown_filter": True}
+            dataset = file.create_dataset(filtered, data.shape, data.dtype, **options)
+            dataset.id.write_direct_chunk((0,) * data.ndim, data.tobytes())
+    mounted = mount(source, "--expand", "--labels", "labels")
+    causes = []
+    for name in datasets:
+        with pytest.raises(OSError):
+            os.listdir(mounted / f"{name}.h5/images.by-label")
+        causes.append(mounted.stats()["last_error"])
+    mounted.unmount()
+    mounted = mount(source, "--expand", "--labels", "labels", env=plugins)
+    for name, cause in zip(datasets, causes, strict=True):
+        assert (mounted / f"{name}.h5/images.by-label/3/0.jpg").read_bytes() == jpeg
+        assert f"/{name}: it needs filter 400" in cause
+
+
+def test_a_cache_image_is_refused(mount, source):
+    class Image(ctypes.Structure):
+        _fields_ = [("version", ctypes.c_int), ("make", ctypes.c_int), ("age", ctypes.c_int)]
+
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_libver_bounds(h5py.h5f.LIBVER_LATEST, h5py.h5f.LIBVER_LATEST)
+    configure = ctypes.CDLL(h5py.h5p.__file__).H5Pset_mdc_image_config
+    assert configure(ctypes.c_int64(access.id), ctypes.byref(Image(1, 1, -1))) == 0
+    with h5py.File(h5py.h5f.create(bytes(source / "a.h5"), fapl=access)) as file:
+        file.create_dataset("rows", data=counted(4, 3), chunks=(1, 3))
+    for option, name in ("--flat-hdf5", "a.h5"), ("--expand", "a.h5/rows.npy"):
+        mounted = mount(source, option)
+        with pytest.raises(OSError):
+            (mounted / name).read_bytes()
+        assert "cache image; run `h5clear -m`" in mounted.stats()["last_error"]
+        mounted.unmount()
 
 
 def test_killed_programs_are_replaced_and_none_is_left(mount, source, plugins):
@@ -203,6 +313,39 @@ def test_a_damaged_chunk_index_never_gives_fill_values(mount, source):
         assert all(part in cause for part in (path.name, name, "chunk index is damaged"))
         with h5py.File(mounted / path.name) as file:
             assert file["first"][()].tolist() == [1, 2, 3]
+
+
+def test_a_damaged_virtual_source_never_gives_fill_values(mount, source):
+    (source / "below").mkdir()
+    for path in source / "below/good.h5", source / "below/bad.h5", source / "own.h5":
+        with h5py.File(path, "w", userblock_size=512) as file:
+            file.create_dataset("data", data=counted(4, 3), chunks=(1, 3))
+            write_virtual(file, "virtual", (".", "data"))
+        data = bytearray(path.read_bytes())
+        data[data.index(b"TREE\1\0") + 6] -= path.stem != "good"
+        path.write_bytes(data)
+    with h5py.File(source / "a.h5", "w") as file:
+        for name in "good", "bad":
+            write_virtual(file, name, (f"below/{name}.h5", "data"))
+        write_virtual(file, "nested", ("below/bad.h5", "virtual"))
+    mounted = mount(source, "--flat-hdf5")
+    for path, name in ("a.h5", "bad"), ("a.h5", "nested"), ("own.h5", "virtual"):
+        cause = cause_of_failure(mounted, path, name)
+        assert all(part in cause for part in (name, "virtual source", "chunk index is damaged"))
+    with h5py.File(mounted / "a.h5") as file:
+        assert np.array_equal(file["good"][:4], counted(4, 3))
+
+
+def test_a_short_chunk_is_not_left_to_libhdf5(mount, source):
+    """It would serve whatever follows the chunk in its memory."""
+    with h5py.File(source / "a.h5", "w") as file:
+        for name, options in {"scaled": {"scaleoffset": 0}, "data": {"compression": 1}}.items():
+            dataset = file.create_dataset(name, data=counted(4, 3), chunks=(4, 3), **options)
+            dataset.id.write_direct_chunk((0, 0), b"too short", filter_mask=1)
+        write_virtual(file, "virtual", (".", "data"))
+    mounted = mount(source, "--flat-hdf5")
+    for name in "scaled", "virtual":
+        assert "is damaged" in cause_of_failure(mounted, "a.h5", name)
 
 
 def test_what_a_cut_file_still_has_is_readable(mount, source):
