@@ -164,28 +164,25 @@ def test_a_job_that_reads_in_circles_is_ended(mount, source, plugins):
 
 
 def test_only_a_job_that_needs_it_gets_much_memory(mount, confined, source, plugins):
-    if not confined:
-        pytest.skip("a sanitized job has no limit")
     write_unruly(source / "a.h5", ["modest", "greedy"])
     mounted = mount(source, "--flat-hdf5", "--memory", "64M", env=plugins)
     with h5py.File(mounted / "a.h5") as file:
-        assert file["modest"][1:3].tolist() == [True, 16]
-        assert file["greedy"][1:3].tolist() == [True, 64 + 96]
+        for name, mebibytes in {"modest": 16, "greedy": 64 + 96}.items():
+            allocated, allowed = file[name][1:3]
+            assert allocated and (allowed == mebibytes or not confined)
 
 
 def test_a_lack_of_memory_is_not_kept_as_damage(mount, confined, source):
-    if not confined:
-        pytest.skip("a sanitized job has no limit")
     with h5py.File(source / "a.h5", "w", libver="latest") as file:
         file.attrs.create("padded", np.array(b"text", f"S{40 << 20}"))
     mounted = mount(source, "--expand", "--memory", "16M")
-    with pytest.raises(OSError):
+    with suppress(OSError):
         (mounted / "a.h5/.attrs.json").read_bytes()
     cause = mounted.stats()["last_error"]
     mounted.unmount()
     mounted = mount(source, "--expand")
     assert json.loads((mounted / "a.h5/.attrs.json").read_bytes()) == {"padded": "text"}
-    assert "raise --memory" in cause
+    assert not confined or "raise --memory" in cause
 
 
 def test_a_missing_plugin_is_not_kept_as_a_misfit_of_labels(mount, source, plugins):
