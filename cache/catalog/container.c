@@ -135,11 +135,22 @@ struct efs_view *efs_part_view(struct efs_part *part, uint32_t number)
     return part->views[number];
 }
 
+bool efs_class_matches(const char *item, const char *name)
+{
+    for (; *name; name++) {
+        const char *escape = *name == ',' ? "%2C" : *name == ' ' ? "%20" : NULL;
+        if (escape && strncasecmp(item, escape, 3) == 0)
+            item += 3;
+        else if (*name == ',' || *item++ != *name)
+            return false;
+    }
+    return *item == ',' || *item == '\0';
+}
+
 static bool is_listed(const char *name, const char *list)
 {
-    size_t length = strlen(name);
-    for (const char *at = list; at; at = (at = strchr(at, ',')) ? at + 1 : NULL) {
-        if (strcspn(at, ",") == length && memcmp(at, name, length) == 0)
+    for (const char *item = list; item; item = efs_class_after(item)) {
+        if (efs_class_matches(item, name))
             return true;
     }
     return false;

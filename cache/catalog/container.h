@@ -4,6 +4,8 @@
 #ifndef EFS_CATALOG_CONTAINER_H
 #define EFS_CATALOG_CONTAINER_H
 
+#include <string.h>
+
 #include "cache/catalog/node.h"
 #include "cache/format/format.h"
 #include "cache/store/store.h"
@@ -77,8 +79,18 @@ static inline struct efs_view *efs_view_of(const struct efs_node *object)
     return efs_container(object, struct efs_view, object);
 }
 
+/* A list of classes has commas between its items. In an item, %2C and %20 may stand for a comma and
+ * a space. */
+bool efs_class_matches(const char *item, const char *name);
+
+static inline const char *efs_class_after(const char *item)
+{
+    const char *comma = strchr(item, ',');
+    return comma ? comma + 1 : NULL;
+}
+
 /* Makes the nodes for a DIRECTORY entry of the part, as efs_children_make() does from a listing.
- * `only` is NULL, or the names to keep, with commas between. Needs no lock. */
+ * `only` is NULL, or the list of classes to keep. Needs no lock. */
 struct efs_children *efs_part_children(struct efs_part *part, const struct efs_index_entry *entry,
                                        struct efs_node *parent, const char *only,
                                        _Atomic uint64_t *next_number);

@@ -3,6 +3,9 @@
 
 #define LARGEST_VIEW_BYTES ((UINT64_C(1) << 62) - 1)
 #define SMALLEST_BAND_BYTES (16 * EFS_KIB)
+/* Joining stored chunks fetches and decodes rows that nobody wants, so only tiny ones are joined.
+ */
+#define SMALLEST_FILTERED_BAND_BYTES (2 * EFS_KIB)
 #define HANDY_BYTES EFS_MIB
 
 enum {
@@ -86,11 +89,12 @@ void efs_grid_bands(const struct efs_grid *g, bool divisible, uint64_t *period_b
         unit[i] = efs_min(g->chunk[i], g->shape[i]);
     if (divisible)
         cut_to_run(unit, g->chunk_stride, last, SMALLEST_BAND_BYTES);
-    while (d < last && unit[d] == 1 && g->stride[d] > SMALLEST_BAND_BYTES)
+    uint64_t least_bytes = divisible ? SMALLEST_BAND_BYTES : SMALLEST_FILTERED_BAND_BYTES;
+    while (d < last && unit[d] == 1 && g->stride[d] > least_bytes)
         d++;
     uint64_t unit_bytes = efs_max(unit[d] * g->stride[d], 1);
     *period_bytes = g->shape[d] * g->stride[d];
-    *band_bytes = efs_min(divide_up(SMALLEST_BAND_BYTES, unit_bytes) * unit_bytes, *period_bytes);
+    *band_bytes = efs_min(divide_up(least_bytes, unit_bytes) * unit_bytes, *period_bytes);
 }
 
 /* The number of the first or last chunk that may meet the span. Chunks and bytes are in the same

@@ -86,8 +86,10 @@ uint64_t efs_policy_stream_window(uint64_t run_bytes, double bytes_per_second)
 
 uint64_t efs_policy_thrifty_lead(struct efs_means means)
 {
-    uint64_t most = means.memory_bytes / 3 * 2;
-    return efs_min(means.memory_bytes / 4 + means.spill_bytes / 2, most);
+    /* Rows that are being decoded or spilled need some of the memory too. */
+    uint64_t least = means.memory_bytes / 4;
+    uint64_t most = efs_less(means.memory_bytes, efs_max(means.memory_bytes / 3, 4 * EFS_MIB));
+    return efs_max(efs_min(least + means.spill_bytes / 2, most), least);
 }
 
 uint64_t efs_policy_keepable_bytes(struct efs_means means)

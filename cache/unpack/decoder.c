@@ -5,6 +5,7 @@
  * far as they are worth their memory, since they would otherwise cost the same work again. */
 #include "cache/unpack/decoder.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -223,9 +224,9 @@ static int decode_in_scratch(struct job *job, struct efs_decoding *d, struct efs
     if (rc < 0)
         return rc;
     if (bytes > workshop->memory_bytes / 2)
-        return efs_fail(err, -EFBIG,
-                        "%s: decoding one chunk takes %s; mount with twice that as --memory",
-                        job->view->object.name, efs_text_bytes(bytes).text);
+        return efs_fail(
+            err, -EFBIG, "%s: decoding one chunk takes %s; raise --memory to %" PRIu64 "M",
+            job->view->object.name, efs_text_bytes(bytes).text, 2 * (bytes / EFS_MIB + 1));
     if (!(d->scratch = efs_scratch_take(&job->bands->scratch, bytes)))
         return efs_fail_memory(err);
     count_excess(job, bytes, efs_chunks_reserve);

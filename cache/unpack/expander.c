@@ -77,13 +77,22 @@ static void resolve_doubt(struct efs_task *task)
     end_doubt(doubt->review, rc < 0 && !is_own_fault ? &failure : NULL);
 }
 
+/* The attributes that macOS leaves beside a file, and PyTorch's customary names for a checkpoint.
+ */
+static bool is_impostor(const char *name)
+{
+    return strncmp(name, "._", 2) == 0 || strcasestr(name, ".pth.tar") ||
+           strcasestr(name, ".pt.tar");
+}
+
 /* What the file is to be shown as. With *is_doubtful, only its content can tell. */
 static enum efs_format format_by_name(const struct efs_expander *e, const struct efs_node *file,
                                       bool *is_doubtful)
 {
     bool certain = false;
-    enum efs_format format =
-        file->is_directory ? EFS_FORMAT_NONE : efs_format_by_name(file->name, &certain);
+    enum efs_format format = file->is_directory || is_impostor(file->name)
+                                 ? EFS_FORMAT_NONE
+                                 : efs_format_by_name(file->name, &certain);
     bool is_twin = format == EFS_FORMAT_HDF5 && e->flat_hdf5;
     if (!e->expand && !is_twin)
         format = EFS_FORMAT_NONE;
@@ -169,28 +178,30 @@ static int list_rows(struct efs_expander *e, struct efs_inquiry *inquiry)
     return rc;
 }
 
-/* A mistyped class would otherwise train on less than was meant, without a word. */
-static int check_classes(const struct efs_expander *e, struct efs_inquiry *inquiry,
-                         const struct efs_index *index)
+static bool holds_class(const struct efs_children *classes, const char *item)
 {
-    struct efs_node listed = {.children = inquiry->children};
-    const struct efs_index_entry *root = index->entries;
-    for (const char *at = e->classes; at; at = (at = strchr(at, ',')) ? at + 1 : NULL) {
-        int length = (int)strcspn(at, ",");
-        if (efs_node_child(&listed, at, (size_t)length))
-            continue;
-        struct efs_error missing;
-        efs_error_set(&missing, -EBADMSG,
-                      "%s has no class \"%.*s\"; give --classes its directories' names, such as %s",
-                      inquiry->node->name, length, at,
-                      root->count ? efs_index_at(index, index->entries[root->first].name) : "0");
-        if (is_one_file(e))
-            return efs_fail(&inquiry->error, missing.code, "%s", missing.text);
-        efs_input_blame(inquiry->node->layout->container, &missing);
-        efs_log("%s", missing.text);
-        break;
+    for (size_t i = 0; i < classes->count; i++) {
+        if (efs_class_matches(item, classes->nodes[i].name))
+            return true;
     }
-    return 0;
+    return false;
+}
+
+/* A mistyped class would otherwise train on less than was meant, without a word. */
+static void note_missing_classes(const struct efs_expander *e, const struct efs_inquiry *inquiry,
+                                 const struct efs_index *index)
+{
+    const char *item = e->classes;
+    while (item && holds_class(inquiry->children, item))
+        item = efs_class_after(item);
+    const struct efs_index_entry *root = index->entries;
+    char *path = item && root->count ? efs_node_path(inquiry->node) : NULL;
+    if (path)
+        efs_log("%s has no class \"%.*s\"; its %u run from \"%s\" to \"%s\"", path,
+                (int)strcspn(item, ","), item, root->count,
+                efs_index_at(index, root[root->first].name),
+                efs_index_at(index, root[root->first + root->count - 1].name));
+    free(path);
 }
 
 static bool has_classes(const struct efs_index *index)
@@ -233,7 +244,9 @@ static int list_part(struct efs_expander *e, struct efs_inquiry *inquiry)
         return rc;
     if (!entry)
         return check_labels(e, inquiry, part->index);
-    return only ? check_classes(e, inquiry, part->index) : 0;
+    if (only)
+        note_missing_classes(e, inquiry, part->index);
+    return 0;
 }
 
 static int find_twin(struct efs_expander *e, struct efs_inquiry *inquiry)
@@ -317,19 +330,36 @@ void efs_expander_free(struct efs_expander *e)
     free(e->classes);
 }
 
-/* So that a wrong --classes fails the mount, and not a script's scan of it. */
-static int list_classes(struct efs_expander *e, struct efs_node *directory, struct efs_error *err)
+/* Returns 1 if a directory of classes at or below this one has that class, 0, or an error. */
+static int find_class(struct efs_expander *e, struct efs_node *directory, const char *item,
+                      struct efs_error *err)
 {
+    uint32_t kind = directory->parent ? directory->layout->entry->kind : EFS_ENTRY_DIRECTORY;
+    if (kind != EFS_ENTRY_DIRECTORY && kind != EFS_ENTRY_CLASSES)
+        return 0;
     int rc = efs_input_await(e->workshop, directory, err);
-    for (size_t i = 0; rc == 0 && i < directory->children->count; i++) {
-        struct efs_node *node = &directory->children->nodes[i];
-        uint32_t kind = node->layout->entry->kind;
-        if (kind == EFS_ENTRY_CLASSES)
-            rc = efs_input_await(e->workshop, node, err);
-        else if (kind == EFS_ENTRY_DIRECTORY)
-            rc = list_classes(e, node, err);
-    }
+    if (rc == 0 && kind == EFS_ENTRY_CLASSES)
+        return holds_class(directory->children, item);
+    for (size_t i = 0; rc == 0 && i < directory->children->count; i++)
+        rc = find_class(e, &directory->children->nodes[i], item, err);
     return rc;
+}
+
+/* So that a wrong --classes fails the mount, and not a script's scan of it. */
+static int check_classes(struct efs_expander *e, struct efs_node *root, struct efs_error *err)
+{
+    for (const char *item = e->classes; item; item = efs_class_after(item)) {
+        int rc = find_class(e, root, item, err);
+        if (rc < 0)
+            return rc;
+        if (rc == 0)
+            return efs_fail(
+                err, -EINVAL,
+                "%s has no class \"%.*s\"; give --classes the names of the directories, "
+                "with %%2C for a comma",
+                root->layout->container->name, (int)strcspn(item, ","), item);
+    }
+    return 0;
 }
 
 int efs_expander_open_root(struct efs_expander *e, struct efs_error *err)
@@ -344,12 +374,19 @@ int efs_expander_open_root(struct efs_expander *e, struct efs_error *err)
     if (rc < 0 || root->children->count == 0)
         return rc;
     struct efs_node *file = &root->children->nodes[0];
+    bool certain = false;
+    if (!file->layout && efs_format_by_name(file->name, &certain) != EFS_FORMAT_NONE && certain)
+        efs_log("%s is not what its name says, and is shown as it is; is it empty, compressed or a "
+                "Git LFS pointer?",
+                file->name);
     if (!file->is_directory && e->labelled_tree)
-        return efs_fail(err, -EINVAL, "%s is not an HDF5 file; leave out --labels", file->name);
+        return efs_fail(err, -EINVAL, "%s is not an HDF5 file; check it, or leave out --labels",
+                        file->name);
     if (!file->is_directory)
         return file->layout ? efs_input_await(e->workshop, file, err) : 0;
     efs_monitor_enter(e->workshop->fetcher->monitor);
     efs_catalog_lift(catalog_of(e));
     efs_monitor_leave(e->workshop->fetcher->monitor);
-    return e->classes ? list_classes(e, root, err) : efs_input_await(e->workshop, root, err);
+    rc = efs_input_await(e->workshop, root, err);
+    return rc < 0 ? rc : check_classes(e, root, err);
 }

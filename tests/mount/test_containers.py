@@ -65,6 +65,8 @@ def test_only_what_is_asked_for_is_unpacked(origin, mount):
     (origin / "old.mat").write_bytes(b"MATLAB 5.0 MAT-file".ljust(5000))
     (origin / "empty.nc").touch()
     (origin / "d.tar.gz").write_bytes(b"\x1f\x8b" + bytes(100))
+    (origin / "._c.h5").write_bytes(b"\0\5\x16\7")
+    (origin / "model.pth.tar").write_bytes((origin / "b.zip").read_bytes())
     original = {path.name: path.read_bytes() for path in origin.iterdir()}
 
     def changed(*options):
@@ -89,6 +91,7 @@ def test_only_what_is_asked_for_is_unpacked(origin, mount):
         (".", ["--labels", "y"], "needs --expand"),
         (".", ["--labels", "y", "--flat-hdf5"], "leave out --flat-hdf5"),
         (".", ["--labels", "y", "--classes", " ,"], "--classes takes"),
+        (".", ["--expand", "--labels", "y", "--labels", "z"], "one dataset for a mount"),
         ("plain", ["--labels", "y"], "plain is not an HDF5 file"),
         ("a.tar", ["--labels", "y"], "a.tar: it has no datasets"),
         ("a.h5", ["--labels", "y", "--classes", "1", "--classes", "7"], 'no class "7"'),
@@ -205,6 +208,8 @@ def test_a_chunk_too_large_for_the_memory_says_so(origin, mount):
     assert failure.value.errno == errno.EIO
     assert all(word in mounted.stats()["last_error"] for word in ("a.h5", "big", "--memory"))
     assert np.load(mounted / "small.npy").tolist() == [1, 2]
+    enough = mounted.stats()["last_error"].rpartition(" ")[2]
+    assert np.load(mount(origin / "a.h5", "--memory", enough) / "big.npy").all()
 
 
 def test_a_damaged_band_costs_only_its_own_rows(origin, mount):

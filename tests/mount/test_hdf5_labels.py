@@ -128,3 +128,52 @@ def test_classes_fetch_only_the_chunks_that_hold_a_wanted_row(mount, nginx, tmp_
         assert np.array_equal(Image.open(path), images[int(path.stem)].transpose(1, 2, 0))
     fetched = sum(request.body_bytes for request in server.data_requests())
     assert 0.2 * images.nbytes <= fetched < 0.3 * images.nbytes
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("a/x", "a/y", "b/x", "b/y"),
+        ("train_x", "train_y", "test_x", "test_y"),
+        ("x/Training", "y/Training", "x/valid", "y/valid"),
+        ("xTrain", "yTrain", "xVal", "yVal"),
+    ],
+)
+def test_another_split_of_the_same_length_gets_no_classes(names, mount, tmp_path):
+    images, labels, other_images, other_labels = names
+    datasets = {images: pixels(4, 5, 7), other_images: pixels(4, 5, 7)}
+    datasets.update({labels: [0, 0, 1, 1], other_labels: [1, 1, 0, 0]})
+    mounted = mount(write(tmp_path / "a.h5", **datasets), "--labels", f"/{labels}")
+    assert classes(mounted / f"{images}.by-label")["0"] == ["0.pgm", "1.pgm"]
+    assert not (mounted / f"{other_images}.by-label").exists()
+    assert f"/{other_images} seems to be of another split" in mounted.log()
+
+
+def test_encoded_rows_keep_their_type(mount, tmp_path):
+    kinds = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp", "TIFF": "tif", "BMP": "bmp"}
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["y"] = [0] * len(kinds)
+        rows = file.create_dataset("x", (len(kinds),), h5py.vlen_dtype(np.uint8))
+        for row, kind in enumerate(kinds):
+            rows[row] = np.frombuffer(encode(pixels(5, 7, 3), kind), np.uint8)
+    found = classes(mount(tmp_path / "a.h5", "--labels", "y") / "x.by-label")
+    assert found == {"0": [f"{row}.{ending}" for row, ending in enumerate(kinds.values())]}
+
+
+def test_a_class_need_not_be_in_every_split_and_may_hold_a_comma(mount, tmp_path):
+    datasets = {"a/x": pixels(2, 5, 7), "a/y": ["cat", "dog"]}
+    datasets.update({"b/x": pixels(3, 5, 7), "b/y": ["cat", "dog", "x, y"]})
+    mounted = mount(
+        write(tmp_path / "a.h5", **datasets), "--labels", "y", "--classes", "cat,x%2C y"
+    )
+    assert classes(mounted / "a/x.by-label") == {"cat": ["0.pgm"]}
+    assert classes(mounted / "b/x.by-label") == {"cat": ["0.pgm"], "x, y": ["2.pgm"]}
+
+
+def test_a_class_of_one_row_chunks_decodes_no_other_row(mount, tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["y"] = np.arange(100) % 10
+        file.create_dataset("x", data=pixels(100, 32, 32, 3), chunks=(1, 32, 32, 3), compression=1)
+    mounted = mount(tmp_path / "a.h5", "--labels", "y", "--classes", "3")
+    assert len([path.read_bytes() for path in (mounted / "x.by-label/3").iterdir()]) == 10
+    assert mounted.stats()["bytes_decoded"] == 10 * 32 * 32 * 3

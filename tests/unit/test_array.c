@@ -51,12 +51,12 @@ static void bands_follow_the_chunks(void **state)
     assert_bands(a, row, row, 0);
 
     a = (struct efs_array){4, 1, 0, 1, 0, {4000, 3, 218, 178}, {1, 1, 50, 50}, {deflate_filter}};
-    assert_bands(a, plane, 100 * 178, EFS_VIEW_KEEP);
+    assert_bands(a, plane, 50 * 178, EFS_VIEW_KEEP);
     a.flags = EFS_ARRAY_CHANNELS_LAST;
     assert_bands(a, 4000 * row, row, EFS_VIEW_KEEP);
 
     a = (struct efs_array){2, 4, 0, 1, 0, {100000, 10}, {1, 5}, {deflate_filter}};
-    assert_bands(a, 4000000, 410 * 40, EFS_VIEW_KEEP);
+    assert_bands(a, 4000000, 52 * 40, EFS_VIEW_KEEP);
     a.shape[0] = 3;
     assert_bands(a, 120, 120, EFS_VIEW_KEEP);
 

@@ -111,6 +111,8 @@ static const char *set(struct efs_mount_options *options, int option, const char
         dataset->unpack.flat_hdf5 = true;
         return NULL;
     case LABELS:
+        if (dataset->unpack.labels && strcmp(dataset->unpack.labels, value) != 0)
+            return "one dataset for a mount";
         dataset->unpack.labels = value;
         return *value && strlen(value) <= EFS_PATH_MAX ? NULL : "the name of a dataset";
     case CLASSES:

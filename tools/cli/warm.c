@@ -85,6 +85,18 @@ static int add_file(struct warming *w, const char *path, struct efs_error *err)
     return rc < 0 || w->feed.count > 1 ? rc : check_progress(w, err);
 }
 
+/* Says what went wrong, in two parts, and then the cause that the mount gives. */
+static int explain(const struct warming *w, const char *what, const char *more,
+                   struct efs_error *err)
+{
+    json_t *stats = NULL;
+    efs_client_ask(w->mount.directory, EFS_CONTROL_STATS, &stats, NULL);
+    const char *cause = efs_reply_text(stats, "last_error");
+    efs_error_set(err, -EIO, "%s%s: %s", what, more, cause ? cause : "see the mount's log");
+    json_decref(stats);
+    return -EIO;
+}
+
 /* Goes by the types in the listing: a stat may cost the mount a request. */
 static int add_tree(struct warming *w, char path[PATH_MAX], struct efs_error *err)
 {
@@ -102,21 +114,10 @@ static int add_tree(struct warming *w, char path[PATH_MAX], struct efs_error *er
         path[length] = '\0';
     }
     if (rc == 0 && errno != 0)
-        rc = efs_fail(err, -errno, "cannot list %s: %m; `epochfs stats` gives the cause", path);
+        rc = explain(w, "cannot list ", path, err);
     if (listing)
         closedir(listing);
     return rc;
-}
-
-static int explain_failures(const struct warming *w, struct efs_error *err)
-{
-    json_t *stats = NULL;
-    efs_client_ask(w->mount.directory, EFS_CONTROL_STATS, &stats, NULL);
-    const char *cause = efs_reply_text(stats, "last_error");
-    efs_error_set(err, -EIO, "%" PRIu64 " fetches failed; the last: %s", count(w, "failed"),
-                  cause ? cause : "see the mount's log");
-    json_decref(stats);
-    return -EIO;
 }
 
 static int see_through(struct warming *w, struct efs_error *err)
@@ -128,7 +129,9 @@ static int see_through(struct warming *w, struct efs_error *err)
     }
     if (rc < 0 || (rc = check_progress(w, err)) < 0)
         return rc;
-    return count(w, "failed") > 0 ? explain_failures(w, err) : 0;
+    char failed[24];
+    snprintf(failed, sizeof failed, "%" PRIu64, count(w, "failed"));
+    return count(w, "failed") > 0 ? explain(w, failed, " fetches failed; the last", err) : 0;
 }
 
 static int add_operand(struct warming *w, char path[PATH_MAX], struct efs_error *err)

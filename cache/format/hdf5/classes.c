@@ -1,6 +1,7 @@
 /* --labels: a dataset of images as a directory for each class. */
 #include "cache/format/hdf5/classes.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -141,11 +142,58 @@ static int check_values(struct efs_h5_labelling *l, const struct efs_h5_reading 
     return 0;
 }
 
+/* The split of a dataset that the words of its path name, or NULL. */
+static const char *split_of(const char *path)
+{
+    static const char *const splits[] = {"train", "val", "test"};
+    static const char *const endings[] = {"", "ing", "id", "idation", "set"};
+    for (const char *word = path; *word; word++) {
+        if (word > path && isalpha((unsigned char)word[-1]) &&
+            !(isupper((unsigned char)*word) && islower((unsigned char)word[-1])))
+            continue;
+        for (size_t i = 0; i < EFS_COUNT(splits) * EFS_COUNT(endings); i++) {
+            const char *split = splits[i / EFS_COUNT(endings)];
+            char whole[16];
+            int length =
+                snprintf(whole, sizeof whole, "%s%s", split, endings[i % EFS_COUNT(endings)]);
+            if (strncasecmp(word, whole, (size_t)length) == 0 &&
+                !islower((unsigned char)word[length]))
+                return split;
+        }
+    }
+    return NULL;
+}
+
+/* Splits often have the same length, so that alone would give one the labels of another. */
+static bool belong_elsewhere(const struct efs_h5_reading *r, const struct efs_h5_reading *labels)
+{
+    const char *own = split_of(r->path), *theirs = split_of(labels->path);
+    if (own && theirs && own != theirs)
+        return true;
+    char *beside = labels_path(strrchr(labels->path, '/') + 1, r->path);
+    struct efs_h5_node rival;
+    bool has_rival = beside && efs_h5_node_open(r->job->file, beside, &rival);
+    free(beside);
+    if (has_rival) {
+        has_rival = rival.kind == H5O_TYPE_DATASET &&
+                    rival.shape.count == labels->dataset->shape.count &&
+                    !efs_h5_same(rival.identity, labels->dataset->identity) &&
+                    !efs_h5_same(rival.identity, r->dataset->identity);
+        efs_h5_node_close(&rival);
+    }
+    return has_rival;
+}
+
 static int check_labels(struct efs_h5_labelling *l, const struct efs_h5_reading *r,
                         const struct efs_h5_reading *labels, const struct images *images)
 {
     if (efs_h5_same(r->dataset->identity, labels->dataset->identity))
         return 1;
+    if (belong_elsewhere(r, labels))
+        return efs_fail(r->err, -EINVAL,
+                        "--labels: %s seems to be of another split than %s, and gets no classes; "
+                        "mount it again with its own labels",
+                        r->path, labels->path);
     if (images->kind == FOUR_CHANNELS)
         return efs_fail(r->err, -EINVAL,
                         "--labels: %s has 4 channels, which no .ppm can hold; store 1 or 3, or "

@@ -145,5 +145,14 @@ const char *efs_h5_name_image(const void *bytes, size_t length)
         return ".jpg";
     if (length >= 8 && memcmp(bytes, "\x89PNG\r\n\x1a\n", 8) == 0)
         return ".png";
+    if (length < EFS_H5_MAGIC_BYTES)
+        return NULL;
+    const char *text = bytes;
+    if (memcmp(text, "RIFF", 4) == 0 && memcmp(text + 8, "WEBP", 4) == 0)
+        return ".webp";
+    if (memcmp(text, "II*\0", 4) == 0 || memcmp(text, "MM\0*", 4) == 0)
+        return ".tif";
+    if (memcmp(text, "BM", 2) == 0 && memcmp(text + 6, "\0\0\0\0", 4) == 0)
+        return ".bmp";
     return NULL;
 }

@@ -33,8 +33,8 @@ void efs_h5_name_element(struct efs_buffer *out, const struct efs_h5_shape *shap
 /* Appends the name of the directory for a label that is text. It never begins with "%=". */
 void efs_h5_name_label(struct efs_buffer *out, const char *label, size_t length);
 
-/* ".jpg" or ".png" for bytes that begin like one, or else NULL. */
-#define EFS_H5_MAGIC_BYTES 8
+/* The ending, one that ImageFolder knows, for bytes that begin like an image; or else NULL. */
+#define EFS_H5_MAGIC_BYTES 12
 const char *efs_h5_name_image(const void *bytes, size_t length);
 
 #endif

@@ -1,6 +1,8 @@
 /* An open group, dataset or named type. */
 #include "cache/format/hdf5/node.h"
 
+#include <string.h>
+
 #include "cache/format/hdf5/raw.h"
 
 static bool describe(hid_t object, struct efs_h5_node *node)
@@ -60,7 +62,10 @@ bool efs_h5_node_open(hid_t location, const char *path, struct efs_h5_node *node
 
 int efs_h5_unreadable(struct efs_error *err, const char *path, const char *cause)
 {
-    return efs_fail(err, -EBADMSG, "cannot read %s: %s; " EFS_H5_REMEDY, path, cause);
+    return efs_fail(err, -EBADMSG, "cannot read %s: %s; %s" EFS_H5_REMEDY, path, cause,
+                    strstr(cause, "version number")
+                        ? "if a newer HDF5 wrote it, build epochfs with that one; else "
+                        : "");
 }
 
 int efs_h5_dataset_open(const struct efs_h5_job *job, const char *path, struct efs_h5_node *node,

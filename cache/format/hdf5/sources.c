@@ -31,10 +31,12 @@ int efs_h5_load_filters(hid_t settings, struct efs_error *err)
         char name[64] = "";
         H5Z_filter_t id = H5Pget_filter2(settings, i, NULL, NULL, NULL, sizeof name, name, NULL);
         if (!efs_h5_load_filter(id))
-            rc = efs_fail(err, -ENOTSUP,
-                          "it needs filter %d (%s), which is not installed; mount with its plugin "
-                          "in HDF5_PLUGIN_PATH, or recompress it with h5repack",
-                          id, name[0] ? name : "unnamed");
+            rc =
+                efs_fail(err, -ENOTSUP,
+                         "it needs filter %d (%s), which is not installed; mount with its plugin, "
+                         "built for libhdf5 " EFS_TEXT_OF(H5_VERS_MAJOR) "." EFS_TEXT_OF(
+                             H5_VERS_MINOR) ", in HDF5_PLUGIN_PATH, or recompress it with h5repack",
+                         id, name[0] ? name : "unnamed");
     }
     return rc;
 }
