@@ -182,6 +182,15 @@ void efs_chunk_unpin(struct efs_chunk *chunk)
         efs_list_append(is_served(chunk) ? set->idle.next : &set->idle, &chunk->idle);
 }
 
+void efs_chunks_forget_idle(struct efs_chunks *set, const struct efs_node *object, uint64_t index)
+{
+    struct efs_chunk *chunk = efs_chunks_find(set, object, index);
+    if (chunk && chunk->pins == 0 && !chunk->due.plan) {
+        unlist(chunk);
+        destroy(chunk);
+    }
+}
+
 void efs_chunks_review(struct efs_chunks *set, bool (*is_due)(void *context, struct efs_due due),
                        void *context)
 {

@@ -83,12 +83,17 @@ void efs_chunk_fit(struct efs_chunk *chunk);
 void efs_chunk_count_surplus(struct efs_chunk *chunk);
 void efs_chunk_serve(struct efs_chunk *chunk, uint64_t bytes);
 
-/* Makes `due` the later of the two, or `other` if they are of different plans. */
-static inline void efs_due_extend(struct efs_due *due, struct efs_due other)
+/* Makes `due` the other, and says so, if that is later or of another plan. */
+static inline bool efs_due_extend(struct efs_due *due, struct efs_due other)
 {
-    if (due->plan != other.plan || due->entry < other.entry)
+    bool is_later = due->plan != other.plan || due->entry < other.entry;
+    if (is_later)
         *due = other;
+    return is_later;
 }
+
+/* Drops that chunk if it is idle. */
+void efs_chunks_forget_idle(struct efs_chunks *set, const struct efs_node *object, uint64_t index);
 
 /* Kept chunks for which `is_due` says no become idle. */
 void efs_chunks_review(struct efs_chunks *set, bool (*is_due)(void *context, struct efs_due due),

@@ -60,30 +60,36 @@ void efs_holdover_write(struct efs_holdover *h, struct efs_held *held,
     held->checksum = efs_spill_write(h->spill, held - h->slots, chunk->bytes, chunk->length);
 }
 
-void efs_holdover_publish(struct efs_holdover *h, struct efs_held *held,
-                          const struct efs_chunk *chunk)
+void efs_holdover_expect(struct efs_held *held, struct efs_due due)
 {
-    held->due = chunk->due;
+    held->uses += efs_due_extend(&held->due, due);
+}
+
+void efs_holdover_publish(struct efs_holdover *h, struct efs_held *held, struct efs_chunk *chunk)
+{
     efs_table_add(&h->table, &held->entry, chunk->entry.owner, chunk->entry.number);
+    chunk->is_spilled = chunk->pins == 1;
 }
 
 bool efs_holdover_read(struct efs_holdover *h, struct efs_monitor *monitor, struct efs_chunk *chunk)
 {
     efs_monitor_enter(monitor);
     struct efs_held *held = efs_holdover_find(h, chunk->entry.owner, chunk->entry.number);
-    if (held) {
+    uint64_t checksum = held ? held->checksum : 0;
+    bool is_last = held && --held->uses == 0;
+    if (is_last) {
         efs_table_remove(&h->table, &held->entry);
         held->entry.owner = NULL;
-        chunk->due = held->due;
     }
     efs_monitor_leave(monitor);
-    if (!held)
-        return false;
+    /* Any other slot may expire and be filled anew meanwhile, which the checksum shows. */
     bool found =
-        efs_spill_read(h->spill, held - h->slots, held->checksum, chunk->bytes, chunk->length);
-    efs_monitor_enter(monitor);
-    efs_holdover_drop(h, held);
-    efs_monitor_leave(monitor);
+        held && efs_spill_read(h->spill, held - h->slots, checksum, chunk->bytes, chunk->length);
+    if (is_last) {
+        efs_monitor_enter(monitor);
+        efs_holdover_drop(h, held);
+        efs_monitor_leave(monitor);
+    }
     return found;
 }
 

@@ -81,36 +81,52 @@ struct keeping {
     bool spills;
 };
 
-static void find_slot(struct job *job, uint64_t index)
+/* The slot in which a chunk of the job's is to wait, if it has or can get one. */
+static struct efs_held *slot_for(struct job *job, uint64_t index)
 {
-    if (job->held || (job->held = calloc(job->count, sizeof(struct efs_held *))))
-        job->held[index - job->first_index] = efs_holdover_take(&fetcher_of(job)->holdover);
+    size_t at = index - job->first_index;
+    if (!job->chunks[at] ||
+        (!job->held && !(job->held = calloc(job->count, sizeof(struct efs_held *)))))
+        return NULL;
+    if (!job->held[at])
+        job->held[at] = efs_holdover_take(&fetcher_of(job)->holdover);
+    return job->held[at];
+}
+
+static bool keep_chunk(struct keeping *k, uint64_t index, struct efs_due due)
+{
+    struct efs_fetcher *f = fetcher_of(k->job);
+    struct efs_node *object = &k->job->view->object;
+    struct efs_held *held = efs_holdover_find(&f->holdover, object, index);
+    if (held) {
+        efs_holdover_expect(held, due);
+        return true;
+    }
+    /* Beside a spill file, memory is only for the way there and back. */
+    if (k->spills) {
+        efs_chunks_forget_idle(&f->chunks, object, index);
+        if (!f->holdover.first_free && !efs_chunks_find(&f->chunks, object, index))
+            return false;
+    }
+    struct efs_chunk *chunk = take_along(k->job, index, &k->room_bytes);
+    if (!chunk)
+        return false;
+    if (k->spills && (held = slot_for(k->job, index)))
+        efs_holdover_expect(held, due);
+    else
+        efs_due_extend(&chunk->due, due);
+    efs_chunk_unpin(chunk);
+    return true;
 }
 
 static bool keep(void *context, struct efs_range range, struct efs_due due)
 {
     struct keeping *k = context;
-    struct efs_fetcher *f = fetcher_of(k->job);
-    struct efs_node *object = &k->job->view->object;
-    for (uint64_t at = range.offset, index; at < end_of(range);
-         at = end_of(efs_grid_chunk(object, index))) {
-        index = efs_grid_index(object, at);
-        struct efs_held *held = efs_holdover_find(&f->holdover, object, index);
-        if (held) {
-            efs_due_extend(&held->due, due);
-            continue;
-        }
-        bool is_new = !efs_chunks_find(&f->chunks, object, index);
-        /* Beside a spill file, memory is only for the way there and back. */
-        if (is_new && k->spills && !f->holdover.first_free)
+    const struct efs_node *object = &k->job->view->object;
+    uint64_t last = efs_grid_index(object, end_of(range) - 1);
+    for (uint64_t index = efs_grid_index(object, range.offset); index <= last; index++) {
+        if (efs_grid_chunk(object, index).length > 0 && !keep_chunk(k, index, due))
             return false;
-        struct efs_chunk *chunk = take_along(k->job, index, &k->room_bytes);
-        if (!chunk)
-            return false;
-        if (is_new && k->spills)
-            find_slot(k->job, index);
-        efs_due_extend(&chunk->due, due);
-        efs_chunk_unpin(chunk);
     }
     return true;
 }
@@ -291,20 +307,6 @@ static void submit_waiting(struct efs_bands *b, struct efs_view *view)
 static void start_jobs(struct efs_bands *b, struct efs_chunk **chunks, size_t count, bool urgent,
                        uint64_t merged_bytes);
 
-/* Under the monitor. Memory need not keep what has a slot, unless it has been asked for meanwhile.
- */
-static void settle_slot(struct efs_fetcher *f, struct efs_held *held, struct efs_chunk *chunk,
-                        bool is_written)
-{
-    if (!is_written || chunk->pins > 1) {
-        efs_holdover_drop(&f->holdover, held);
-        return;
-    }
-    efs_holdover_publish(&f->holdover, held, chunk);
-    chunk->due.plan = 0;
-    chunk->is_spilled = true;
-}
-
 static void run_job(struct efs_task *task)
 {
     struct job *job = efs_container(task, struct job, task);
@@ -328,8 +330,10 @@ static void run_job(struct efs_task *task)
     for (size_t i = 0; i < job->count; i++) {
         if (!job->chunks[i])
             continue;
-        if (job->held && job->held[i])
-            settle_slot(f, job->held[i], job->chunks[i], rc == 0);
+        if (job->held && job->held[i] && rc == 0)
+            efs_holdover_publish(&f->holdover, job->held[i], job->chunks[i]);
+        else if (job->held && job->held[i])
+            efs_holdover_drop(&f->holdover, job->held[i]);
         if (rc == 0)
             efs_fetcher_deliver(f, job->chunks[i], false);
         else if (split)
