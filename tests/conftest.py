@@ -5,6 +5,7 @@ unless it is for want of the public files, which are no part of a checkout.
 """
 
 import os
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -18,6 +19,8 @@ NO_PUBLIC_FILES = "no folder of public files: set EPOCHFS_PUBLIC_FILES"
 
 
 def pytest_configure(config):
+    # A shell's background job ignores SIGINT, and so would the readers that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "watchdog(seconds): when the test's mounts count as hung")
 
 
