@@ -15,6 +15,11 @@ struct efs_range {
     uint64_t offset, length;
 };
 
+static inline uint64_t efs_range_end(struct efs_range range)
+{
+    return range.offset + range.length;
+}
+
 static inline uint64_t efs_grid_chunk_bytes(const struct efs_node *object)
 {
     return object->role == EFS_ROLE_PLAIN ? EFS_CHUNK_BYTES : EFS_FINE_CHUNK_BYTES;
