@@ -6,6 +6,7 @@
 
 #include "fs/protocol.h"
 #include "fs/report.h"
+#include "fs/witness.h"
 
 #define HEADER_BYTES offsetof(struct efs_control_message, payload)
 #define MAX_RECORDS                                                                                \
@@ -160,6 +161,9 @@ static void dispatch(struct control *c)
     case EFS_CONTROL_PREPARE:
         efs_dataset_prepare(c->fs->dataset);
         reply(c, efs_report_stats(c->fs));
+        break;
+    case EFS_CONTROL_READS:
+        reply(c, efs_witness_report(fuse_req_ctx(c->request)->pid, c->directory, m->number));
         break;
     case EFS_CONTROL_PLAN_OPEN:
         open_plan(c);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "cache/util/clock.h"
+#include "fs/witness.h"
 
 struct read {
     fuse_req_t request;
@@ -110,8 +111,9 @@ void efs_data_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
     *read = asked;
     struct efs_caller caller = efs_fs_caller(request, answer_read, read);
     struct efs_item item = efs_fs_item(fs, id);
-    efs_dataset_read(fs->dataset, item.node, item.offset + asked.offset,
-                     efs_min(size, efs_less(item.size_bytes, asked.offset)), &caller);
+    uint64_t length = efs_min(size, efs_less(item.size_bytes, asked.offset));
+    efs_witness_note(asked.reader, item, asked.offset, length);
+    efs_dataset_read(fs->dataset, item.node, item.offset + asked.offset, length, &caller);
 }
 
 /* Fails with -ENOENT for a file that the kernel has not been told of. The message is written here

@@ -38,6 +38,10 @@ enum efs_control_op {
     EFS_CONTROL_PLAN_SEAL = 5,  /* no more records come: the plan ends by itself once read */
     EFS_CONTROL_PLAN_CLOSE = 6, /* ends it now; `number` as for APPEND */
     EFS_CONTROL_PREPARE = 7,    /* a job is starting, so open connections; answers as STATS */
+    /* Answers `mark`, and as `reads` the first 64 that the calling thread has made since the mark
+     * in `number` (0 for none): each a percent-encoded path below this directory, an offset and a
+     * length. They are the kernel's reads, so rounded out, and without what its cache had. */
+    EFS_CONTROL_READS = 8,
 };
 
 enum efs_control_plan_kind {

@@ -22,6 +22,12 @@ def cannot_follow(cause: str) -> None:
     say_once(f"cannot follow a DataLoader: {cause[:_MAX_CAUSE_CHARACTERS]}; it may read slowly")
 
 
+def note(message: str) -> None:
+    """Says what is being followed, and how, to a user who has asked with `run --verbose`."""
+    if os.environ.get("EPOCHFS_VERBOSE"):
+        say_once(message)
+
+
 def say_once(message: str) -> None:
     if message in _said or len(_said) >= _MAX_MESSAGES:
         return
