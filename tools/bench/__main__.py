@@ -23,11 +23,11 @@ from bench.trial import Trial
 JSON_VERSION = 1
 
 
-def parse_arguments() -> argparse.Namespace:
+def parse_arguments(cases: Sequence[Case], task: str, purpose: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="make bench ARGS=...",
-        description=__doc__,
-        epilog="cases:\n" + format_table([["", case.name, case.title] for case in CASES], "<<<"),
+        prog=f"make {task} ARGS=...",
+        description=purpose,
+        epilog="cases:\n" + format_table([["", case.name, case.title] for case in cases], "<<<"),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("cases", nargs="*", metavar="CASE", help="all by default")
@@ -36,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
     parser.add_argument("--data", type=Path, default=programs.BUILD / "data", metavar="DIR")
     arguments = parser.parse_args()
-    names = [case.name for case in CASES]
+    names = [case.name for case in cases]
     for name in set(arguments.cases) - set(names):
         parser.error(f"there is no case {name!r}; choose from {', '.join(names)}")
     if arguments.repeats < 1 or not 0 < arguments.scale <= 1:
@@ -130,10 +130,10 @@ def as_json(cases: Sequence[Case], benchmark: Benchmark, about: dict[str, str]) 
     return json.dumps(document, indent=1) + "\n"
 
 
-def main() -> int:
+def main(offered: Sequence[Case] = CASES, task: str = "bench", purpose: str = __doc__) -> int:
     """A missed target is a result; only a contestant that could not be measured is a failure."""
-    arguments = parse_arguments()
-    cases = [case for case in CASES if case.name in arguments.cases or not arguments.cases]
+    arguments = parse_arguments(offered, task, purpose)
+    cases = [case for case in offered if case.name in arguments.cases or not arguments.cases]
     store = arguments.data.resolve()
     store.mkdir(parents=True, exist_ok=True)
     about = {**machine.describe(store), "rounds": str(arguments.repeats)}
