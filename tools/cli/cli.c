@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -86,6 +87,23 @@ int efs_cli_parse(const struct efs_syntax *syntax, int argc, char **argv, void *
                               count < syntax->least_operands ? "few" : "many",
                               syntax->command->name, syntax->command->operands);
     return EFS_GO_ON;
+}
+
+int efs_cli_find_hook(char directory[PATH_MAX], struct efs_error *err)
+{
+    char program[PATH_MAX], module[PATH_MAX + 32];
+    if (!realpath("/proc/self/exe", program))
+        return efs_fail(err, -errno, "cannot find this program: %m; is /proc mounted?");
+    *strrchr(program, '/') = '\0';
+    snprintf(module, sizeof module, "%s/hook/sitecustomize.py", program);
+    if (access(module, R_OK) < 0)
+        return efs_fail(err, -errno,
+                        "cannot read %s: %m; keep the hook directory that `make` builds beside the "
+                        "program",
+                        module);
+    *strrchr(module, '/') = '\0';
+    memcpy(directory, module, strlen(module) + 1); /* it fits, or access() would have failed */
+    return 0;
 }
 
 void efs_cli_go_silent(void)

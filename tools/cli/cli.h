@@ -3,6 +3,7 @@
 #define EFS_CLI_CLI_H
 
 #include <getopt.h>
+#include <limits.h>
 
 #include "cache/util/error.h"
 
@@ -45,6 +46,9 @@ struct efs_syntax {
 /* Reads options wherever they stand, and moves the operands to argv[0] onwards, with a NULL after
  * them. Returns EFS_GO_ON or an exit status. */
 int efs_cli_parse(const struct efs_syntax *syntax, int argc, char **argv, void *context);
+
+/* The directory of the Python hook, which lies beside this program. */
+int efs_cli_find_hook(char directory[PATH_MAX], struct efs_error *err);
 
 /* Leaves the terminal and the caller's pipes, so that nobody waits for this process. */
 void efs_cli_go_silent(void);

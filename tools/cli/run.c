@@ -27,6 +27,7 @@ struct own_mount {
 
 struct job {
     char **command;
+    bool strict, verbose;
     size_t count, started;
     struct own_mount mounts[MAX_MOUNTS];
 };
@@ -36,28 +37,48 @@ static bool is_word(const char *word, const char *wanted)
     return word && strcmp(word, wanted) == 0;
 }
 
-/* Each --mount takes the words up to the next one, or up to the "--". */
+static bool take_own_option(struct job *job, const char *word)
+{
+    bool strict = is_word(word, "--strict"), verbose = is_word(word, "--verbose");
+    job->strict |= strict;
+    job->verbose |= verbose;
+    return strict || verbose;
+}
+
+/* A --mount takes the words up to the next one, or up to the "--", but for run's own options. */
+static int parse_mount(struct job *job, char ***next)
+{
+    const struct efs_command *self = &efs_command_run;
+    char **group = *next, **word = group + 1;
+    int length = 1;
+    for (; *word && !is_word(*word, "--mount") && !is_word(*word, "--"); word++) {
+        if (!take_own_option(job, *word))
+            group[length++] = *word;
+    }
+    *next = word;
+    if (!*word)
+        return efs_cli_misuse(self, "put -- between the mount and the command");
+    if (job->count == MAX_MOUNTS)
+        return efs_cli_misuse(self, "more than %d mounts; use `epochfs mount`", MAX_MOUNTS);
+    struct efs_mount_options *options = &job->mounts[job->count++].options;
+    int status = efs_options_parse(self, length, group, options);
+    if (status == EFS_GO_ON && options->foreground)
+        return efs_cli_misuse(self, "a --mount cannot stay in the foreground; leave out -f");
+    return status;
+}
+
 static int parse(struct job *job, char **argv)
 {
     const struct efs_command *self = &efs_command_run;
     char **word = argv + 1;
+    while (take_own_option(job, *word))
+        word++;
     if (is_word(*word, "--help") || is_word(*word, "-h"))
         return efs_cli_help(self);
     while (is_word(*word, "--mount")) {
-        int length = 1;
-        while (word[length] && !is_word(word[length], "--mount") && !is_word(word[length], "--"))
-            length++;
-        if (!word[length])
-            return efs_cli_misuse(self, "put -- between the mount and the command");
-        if (job->count == MAX_MOUNTS)
-            return efs_cli_misuse(self, "more than %d mounts; use `epochfs mount`", MAX_MOUNTS);
-        struct efs_mount_options *options = &job->mounts[job->count++].options;
-        int status = efs_options_parse(self, length, word, options);
+        int status = parse_mount(job, &word);
         if (status != EFS_GO_ON)
             return status;
-        if (options->foreground)
-            return efs_cli_misuse(self, "a --mount cannot stay in the foreground; leave out -f");
-        word += length;
     }
     if (is_word(*word, "--"))
         word++;
@@ -68,32 +89,24 @@ static int parse(struct job *job, char **argv)
     return *word ? EFS_GO_ON : efs_cli_misuse(self, "no command to run");
 }
 
-/* Puts the directory of the hook, which lies beside this program, first on PYTHONPATH. */
-static int install_hook(struct efs_error *err)
+/* Puts the directory of the hook first on PYTHONPATH. */
+static int install_hook(const struct job *job, struct efs_error *err)
 {
-    char program[PATH_MAX], *value = NULL;
-    if (!realpath("/proc/self/exe", program))
-        return efs_fail(err, -errno, "cannot find this program: %m; is /proc mounted?");
-    *strrchr(program, '/') = '\0';
-    char module[PATH_MAX + 32];
-    snprintf(module, sizeof module, "%s/hook/sitecustomize.py", program);
-    if (access(module, R_OK) < 0)
-        return efs_fail(err, -errno,
-                        "cannot read %s: %m; keep the hook directory that `make` builds beside the "
-                        "program",
-                        module);
-    if (strchr(program, ':'))
+    char hook[PATH_MAX], *value = NULL;
+    int rc = efs_cli_find_hook(hook, err);
+    if (rc < 0)
+        return rc;
+    if (strchr(hook, ':'))
         return efs_fail(err, -EINVAL,
-                        "PYTHONPATH cannot hold %s; move epochfs to a path without a "
-                        "colon",
-                        program);
+                        "PYTHONPATH cannot hold %s; move epochfs to a path without a colon", hook);
     const char *others = getenv("PYTHONPATH");
     bool has_others = others && *others;
-    if (asprintf(&value, "%s/hook%s%s", program, has_others ? ":" : "", has_others ? others : "") <
-        0)
+    if (asprintf(&value, "%s%s%s", hook, has_others ? ":" : "", has_others ? others : "") < 0)
         return efs_fail_memory(err);
-    int rc = setenv("PYTHONPATH", value, 1);
+    rc = setenv("PYTHONPATH", value, 1);
     free(value);
+    if (rc == 0 && job->verbose)
+        rc = setenv("EPOCHFS_VERBOSE", "1", 1);
     return rc < 0 ? efs_fail_memory(err) : 0;
 }
 
@@ -160,6 +173,25 @@ static int supervise(char **command)
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+/* Runs the command between two looks at the mounts. */
+static int run_and_sum_up(const struct job *job)
+{
+    struct efs_summary summary = {.strict = job->strict};
+    for (size_t i = 0; i < job->count; i++)
+        efs_summary_add(&summary, job->mounts[i].point.directory);
+    if (job->count == 0)
+        efs_summary_add_all(&summary);
+    int status = EXIT_OWN_FAILURE;
+    if (!summary.failed) {
+        status = supervise(job->command);
+        signal(SIGPIPE, SIG_IGN);
+        if (status != EXIT_CANNOT_RUN && status != EXIT_NOT_FOUND)
+            efs_summary_print(&summary);
+    }
+    efs_summary_free(&summary);
+    return status == 0 && summary.failed ? EXIT_OWN_FAILURE : status;
+}
+
 static int run(int argc, char **argv)
 {
     static struct job job;
@@ -169,20 +201,11 @@ static int run(int argc, char **argv)
         return status == 0 ? 0 : EXIT_OWN_FAILURE;
     signal(SIGCHLD, SIG_DFL); /* were it ignored, there would be no exit status to wait for */
     struct efs_error err;
-    if (install_hook(&err) < 0 || start_mounts(&job, &err) < 0) {
+    if (install_hook(&job, &err) < 0 || start_mounts(&job, &err) < 0) {
         efs_cli_failure(&err);
         status = EXIT_OWN_FAILURE;
     } else {
-        json_t *summary = json_object();
-        for (size_t i = 0; i < job.count; i++)
-            efs_summary_add(summary, job.mounts[i].point.directory);
-        if (job.count == 0)
-            efs_summary_add_all(summary);
-        status = supervise(job.command);
-        signal(SIGPIPE, SIG_IGN);
-        if (status != EXIT_CANNOT_RUN && status != EXIT_NOT_FOUND)
-            efs_summary_print(summary);
-        json_decref(summary);
+        status = run_and_sum_up(&job);
     }
     end_mounts(&job);
     return status;
@@ -190,7 +213,7 @@ static int run(int argc, char **argv)
 
 const struct efs_command efs_command_run = {
     .name = "run",
-    .operands = "[--mount SOURCE DIR [OPTIONS]]... -- COMMAND...",
+    .operands = "[--strict] [--verbose] [--mount SOURCE DIR [OPTIONS]]... -- COMMAND...",
     .summary = "Run a training command and fetch ahead in the order of its samplers",
     .help =
         "Every Python process that COMMAND starts tells the mounts what its PyTorch DataLoaders "
@@ -201,10 +224,11 @@ const struct efs_command efs_command_run = {
         "Options:\n"
         "  --mount SOURCE DIR [OPTIONS]  mount for as long as COMMAND runs, as `epochfs mount` "
         "does\n"
+        "  --strict                      fail if a read failed, even if COMMAND carried on\n"
+        "  --verbose                     say how each sampler and dataset is followed\n"
         "\n"
-        "The exit status is COMMAND's; 125 if epochfs itself fails, 126 if COMMAND cannot be run, "
-        "and\n"
-        "127 if it is not found.\n"
+        "The exit status is COMMAND's; 125 if epochfs itself or --strict fails, 126 if COMMAND\n"
+        "cannot be run, and 127 if it is not found.\n"
         "\n"
         "Examples:\n"
         "  epochfs run -- python train.py data\n"

@@ -10,19 +10,38 @@
 
 #define ANSWER_MS 2000
 
-static json_t *stats_of(const char *directory, enum efs_control_op op)
+static int ask(const char *directory, enum efs_control_op op, json_t **stats)
 {
-    json_t *stats = NULL;
-    int rc = efs_client_ask_within(directory, op, ANSWER_MS, &stats);
+    int rc = efs_client_ask_within(directory, op, ANSWER_MS, stats);
     if (rc == -ETIMEDOUT)
         efs_cli_say("%s does not answer; resume its daemon, or run `epochfs unmount` on it",
                     directory);
-    return stats;
+    return rc;
 }
 
-void efs_summary_add(json_t *summary, const char *directory)
+static void keep(struct efs_summary *summary, const char *directory, json_t *stats)
 {
-    json_object_set_new_nocheck(summary, directory, stats_of(directory, EFS_CONTROL_PREPARE));
+    if (!summary->before)
+        summary->before = json_object();
+    if (json_object_set_new_nocheck(summary->before, directory, stats) < 0) {
+        efs_cli_say("out of memory");
+        summary->failed |= summary->strict;
+    }
+}
+
+void efs_summary_add(struct efs_summary *summary, const char *directory)
+{
+    json_t *stats = NULL;
+    int rc = ask(directory, EFS_CONTROL_PREPARE, &stats);
+    if (rc == 0) {
+        keep(summary, directory, stats);
+    } else if (summary->strict && (rc == -ENOTCONN || rc == -ETIMEDOUT || !summary->of_all)) {
+        /* Any other error is of a mount that this user cannot read either. */
+        efs_cli_say("--strict: the daemon behind %s is dead or hung; mount it again, or run "
+                    "`epochfs unmount` on it",
+                    directory);
+        summary->failed = true;
+    }
 }
 
 static void add_if_ours(void *summary, const char *directory, bool is_epochfs)
@@ -31,9 +50,18 @@ static void add_if_ours(void *summary, const char *directory, bool is_epochfs)
         efs_summary_add(summary, directory);
 }
 
-void efs_summary_add_all(json_t *summary)
+void efs_summary_add_all(struct efs_summary *summary)
 {
+    summary->of_all = true;
     efs_mounts_each(add_if_ours, summary);
+}
+
+/* All that a mount has done counts if it was made while the command ran. */
+static void add_if_new(void *context, const char *directory, bool is_epochfs)
+{
+    struct efs_summary *summary = context;
+    if (is_epochfs && !json_object_get(summary->before, directory))
+        keep(summary, directory, json_null());
 }
 
 struct change {
@@ -69,21 +97,53 @@ static bool print_mount(const char *directory, struct change c)
     return true;
 }
 
-void efs_summary_print(json_t *summary)
+/* A mount that has gone has taken its count of failures with it. */
+static bool is_sound(const char *directory, struct change c, bool lost)
+{
+    uint64_t failed = growth(c, "failed_reads");
+    if (lost)
+        efs_cli_say("--strict: %s died, hung or was unmounted while the command ran, so reads may "
+                    "have failed",
+                    directory);
+    else if (failed)
+        efs_cli_say("--strict: %" PRIu64 " %s of %s failed; the log has every cause", failed,
+                    failed == 1 ? "read" : "reads", directory);
+    return !lost && !failed;
+}
+
+/* Returns whether the mount was used. */
+static bool sum_up(struct efs_summary *summary, const char *directory, const json_t *before)
+{
+    json_t *after = NULL;
+    int rc = ask(directory, EFS_CONTROL_STATS, &after);
+    bool same_mount = efs_reply_count(before, "pid") == efs_reply_count(after, "pid");
+    bool lost = json_is_null(before) ? rc == -ENOTCONN || rc == -ETIMEDOUT : !same_mount;
+    struct change change = {same_mount ? before : NULL, after};
+    bool used = after && print_mount(directory, change);
+    if (summary->strict && !is_sound(directory, change, lost))
+        summary->failed = true;
+    json_decref(after);
+    return used;
+}
+
+void efs_summary_print(struct efs_summary *summary)
 {
     const char *directory;
     json_t *before;
     bool printed = false;
-    json_object_foreach (summary, directory, before) {
-        json_t *after = stats_of(directory, EFS_CONTROL_STATS);
-        bool same_mount = efs_reply_count(before, "pid") == efs_reply_count(after, "pid");
-        printed |=
-            after && print_mount(directory, (struct change){same_mount ? before : NULL, after});
-        json_decref(after);
-    }
-    if (json_object_size(summary) == 0)
+    if (summary->of_all)
+        efs_mounts_each(add_if_new, summary);
+    json_object_foreach (summary->before, directory, before)
+        printed |= sum_up(summary, directory, before);
+    if (json_object_size(summary->before) == 0)
         efs_cli_say("no dataset was mounted when the command began; use `epochfs mount` first, or "
                     "--mount");
-    else if (!printed)
+    else if (!printed && !summary->failed)
         efs_cli_say("no read reached a mount: the page cache had it all, or none was read");
+}
+
+void efs_summary_free(struct efs_summary *summary)
+{
+    json_decref(summary->before);
+    summary->before = NULL;
 }

@@ -3,13 +3,24 @@
 #define EFS_CLI_SUMMARY_H
 
 #include <jansson.h>
+#include <stdbool.h>
 
-/* A summary is a JSON object: the statistics at the start, by mount point. These add one mount, or
- * every epochfs mount, leaving out those that do not answer, and tell them that a job starts. */
-void efs_summary_add(json_t *summary, const char *directory);
-void efs_summary_add_all(json_t *summary);
+/* Starts zeroed but for `strict`. */
+struct efs_summary {
+    bool strict;
+    bool failed;    /* if strict: a read has failed, or may have; the cause has been printed */
+    bool of_all;    /* so also of mounts that appear later */
+    json_t *before; /* the statistics at the start, by mount point */
+};
+
+/* These add one mount, or every epochfs mount, leaving out those that do not answer, and tell them
+ * that a job starts. */
+void efs_summary_add(struct efs_summary *summary, const char *directory);
+void efs_summary_add_all(struct efs_summary *summary);
 
 /* Prints on stderr what has happened since, for each mount that was used. */
-void efs_summary_print(json_t *summary);
+void efs_summary_print(struct efs_summary *summary);
+
+void efs_summary_free(struct efs_summary *summary);
 
 #endif
