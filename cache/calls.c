@@ -12,7 +12,7 @@ struct call {
     struct efs_caller caller;
     struct efs_link in_waiting, in_unadmitted;
     uint64_t began_us;
-    bool reader_waits, begins_sample, admitted;
+    bool reader_waits, begins_sample, is_expected, admitted;
     int result;
     struct efs_waiter waiter; /* of a call that learns */
     struct efs_gather gather; /* of a read */
@@ -92,7 +92,10 @@ static void on_learned(struct efs_waiter *w, const struct efs_error *failure)
 
 static void on_gathered(struct efs_gather *g, const struct efs_error *failure)
 {
-    conclude(efs_container(g, struct call, gather), failure);
+    struct call *call = efs_container(g, struct call, gather);
+    if (!failure && g->missed && !call->is_expected)
+        efs_guesses_missed(call->calls->guesses, g->file, g->offset, g->length, efs_now_us());
+    conclude(call, failure);
 }
 
 static struct call *begin(struct efs_calls *calls, const struct efs_caller *caller,
@@ -109,9 +112,10 @@ static struct call *begin(struct efs_calls *calls, const struct efs_caller *call
     return call;
 }
 
-void efs_calls_init(struct efs_calls *calls, struct efs_fetcher *fetcher)
+void efs_calls_init(struct efs_calls *calls, struct efs_fetcher *fetcher,
+                    struct efs_guesses *guesses)
 {
-    *calls = (struct efs_calls){.fetcher = fetcher};
+    *calls = (struct efs_calls){.fetcher = fetcher, .guesses = guesses};
     efs_list_init(&calls->waiting);
     efs_list_init(&calls->unadmitted);
 }
@@ -149,7 +153,7 @@ static bool try_to_admit(struct call *call, bool first_in_line)
 }
 
 int efs_calls_read(struct efs_calls *calls, struct efs_node *file, uint64_t offset, uint64_t length,
-                   bool begins_sample, const struct efs_caller *caller, uint64_t now_us)
+                   const struct efs_caller *caller, uint64_t now_us)
 {
     struct call *call = begin(calls, caller, true, now_us);
     if (!call)
@@ -159,8 +163,10 @@ int efs_calls_read(struct efs_calls *calls, struct efs_node *file, uint64_t offs
                                        .length = length,
                                        .purpose = EFS_GATHER_READ,
                                        .ready = on_gathered};
-    call->begins_sample = begins_sample;
-    calls->awaited_samples += begins_sample;
+    struct efs_ahead *ahead = &calls->guesses->scheduler->ahead;
+    call->is_expected = efs_progress_expects(ahead, file, offset);
+    call->begins_sample = efs_progress_begins_sample(ahead, file, offset);
+    calls->awaited_samples += call->begins_sample;
     if (calls->stopping)
         finish(call, -EIO);
     else if (!try_to_admit(call, efs_list_empty(&calls->unadmitted)))

@@ -4,10 +4,11 @@
 #define EFS_CALLS_H
 
 #include "cache/dataset.h"
-#include "cache/fetch/fetcher.h"
+#include "cache/guess/guess.h"
 
 struct efs_calls {
     struct efs_fetcher *fetcher;
+    struct efs_guesses *guesses;
     struct efs_link waiting;    /* oldest first */
     struct efs_link unadmitted; /* reads that wait for memory, oldest first */
     unsigned admitted;          /* reads that hold memory */
@@ -19,13 +20,14 @@ struct efs_calls {
     uint64_t late_samples, failed_reads;
 };
 
-void efs_calls_init(struct efs_calls *calls, struct efs_fetcher *fetcher);
+void efs_calls_init(struct efs_calls *calls, struct efs_fetcher *fetcher,
+                    struct efs_guesses *guesses);
 
 /* These return 0 or -ENOMEM, in which case the caller has not been answered. */
 int efs_calls_learn(struct efs_calls *calls, struct efs_node *node, bool reader_waits,
                     const struct efs_caller *caller, uint64_t now_us);
 int efs_calls_read(struct efs_calls *calls, struct efs_node *file, uint64_t offset, uint64_t length,
-                   bool begins_sample, const struct efs_caller *caller, uint64_t now_us);
+                   const struct efs_caller *caller, uint64_t now_us);
 
 /* Starts the reads that there is memory for. Part of the monitor's settling. */
 void efs_calls_admit(struct efs_calls *calls);

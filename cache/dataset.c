@@ -1,11 +1,11 @@
-/* Joins source, store, catalog, fetcher, unpacking and scheduler under one monitor. */
+/* Joins source, store, catalog, fetcher, unpacking, scheduler and guesses under one monitor. */
 #include "cache/dataset.h"
 
 #include <semaphore.h>
 #include <stdlib.h>
 
 #include "cache/calls.h"
-#include "cache/predict/guess.h"
+#include "cache/guess/guess.h"
 #include "cache/predict/progress.h"
 #include "cache/predict/refill.h"
 #include "cache/predict/scheduler.h"
@@ -25,6 +25,7 @@ struct efs_dataset {
     /* Guarded by the monitor. The source, store and catalog that the fetcher borrows are ours. */
     struct efs_fetcher fetcher;
     struct efs_scheduler scheduler;
+    struct efs_guesses guesses;
     struct efs_calls calls;
     struct efs_workshop
         workshop; /* its formats, and the parts that the next two borrow, are ours */
@@ -45,10 +46,10 @@ struct efs_dataset {
 };
 
 /* How --memory is divided. Reads may use all of `chunk_bytes`; read-ahead stops earlier, so that
- * they always find room. The last quarter is for decoding, connections, commits and queued plan
- * entries. */
+ * they always find room. The last quarter is for decoding, connections, commits, queued plan
+ * entries and the history of reads. */
 struct budget {
-    uint64_t chunk_bytes, ahead_bytes, scratch_bytes, commit_bytes, plan_entries;
+    uint64_t chunk_bytes, ahead_bytes, scratch_bytes, commit_bytes, plan_entries, history_bytes;
     unsigned connections;
 };
 
@@ -60,6 +61,7 @@ static struct budget divide(uint64_t memory_bytes)
         .scratch_bytes = memory_bytes / 8,
         .commit_bytes = efs_min(memory_bytes / 16, 16 * EFS_MIB),
         .plan_entries = memory_bytes / 32 / sizeof(struct efs_plan_entry),
+        .history_bytes = memory_bytes / 128,
         .connections = efs_clamp(memory_bytes / (384 * EFS_KIB), 8, 256),
     };
 }
@@ -70,8 +72,10 @@ static void settle(struct efs_monitor *monitor)
     if (!d->running)
         return;
     efs_calls_admit(&d->calls);
-    if (!d->updating)
+    if (!d->updating) {
+        efs_guesses_advance(&d->guesses);
         efs_refill_plans(&d->scheduler);
+    }
     efs_fetcher_dispatch(&d->fetcher, d->reading);
     d->reading = d->updating = false;
 }
@@ -204,7 +208,8 @@ int efs_dataset_open(const struct efs_dataset_config *config, struct efs_dataset
     d->scheduler.ahead.fetcher = &d->fetcher;
     d->scheduler.ahead.page_cache = config->page_cache;
     efs_monitor_init(&d->monitor, settle);
-    efs_calls_init(&d->calls, &d->fetcher);
+    efs_guesses_init(&d->guesses, &d->scheduler, divide(config->memory_bytes).history_bytes);
+    efs_calls_init(&d->calls, &d->fetcher, &d->guesses);
     sem_init(&d->rouse_clock, 0, 0);
     int rc = open_parts(d, config, err);
     if (rc < 0) {
@@ -250,6 +255,7 @@ void efs_dataset_close(struct efs_dataset *d)
     efs_store_close(f->store);
     efs_fetcher_free(f);
     efs_catalog_close(f->catalog);
+    efs_guesses_free(&d->guesses);
     efs_scheduler_free(&d->scheduler);
     sem_destroy(&d->rouse_clock);
     efs_monitor_destroy(&d->monitor);
@@ -298,11 +304,11 @@ void efs_dataset_read(struct efs_dataset *d, struct efs_node *file, uint64_t off
     efs_monitor_enter(&d->monitor);
     uint64_t now_us = efs_now_us();
     d->reading = true;
-    bool begins_sample = efs_progress_begins_sample(&d->scheduler.ahead, file, offset);
-    int rc = efs_calls_read(&d->calls, file, offset, length, begins_sample, caller, now_us);
-    if (rc == 0 && d->running &&
-        !efs_progress_read(&d->scheduler.ahead, file, offset, length, now_us))
-        efs_guess_from_read(&d->scheduler, file, offset, length, now_us);
+    int rc = efs_calls_read(&d->calls, file, offset, length, caller, now_us);
+    if (rc == 0 && d->running)
+        efs_guesses_read(&d->guesses, file, offset, length,
+                         efs_progress_read(&d->scheduler.ahead, file, offset, length, now_us),
+                         now_us);
     efs_monitor_leave(&d->monitor);
     if (rc < 0)
         caller->answer(caller->context, rc, NULL, 0);
@@ -372,7 +378,9 @@ void efs_dataset_stats(struct efs_dataset *d, struct efs_dataset_stats *out)
         .samples_late = calls->late_samples,
         .failed_reads = calls->failed_reads,
         .bytes_fetched = f->source->counters.data_bytes,
-        .bytes_fetched_unread = ahead->unread_bytes + f->chunks.surplus_bytes,
+        .bytes_fetched_unread =
+            ahead->unread_bytes + ahead->unread_fill_bytes + f->chunks.surplus_bytes,
+        .bytes_guessed = ahead->guessed_bytes,
         .bytes_from_cache = f->bytes_from_cache,
         .bytes_pushed = ahead->pushed_bytes,
         .requests = f->source->counters.requests,

@@ -68,6 +68,7 @@ json_t *efs_report_stats(const struct efs_fs *fs)
         {"samples_late", s.samples_late},
         {"bytes_fetched", s.bytes_fetched},
         {"bytes_fetched_unread", s.bytes_fetched_unread},
+        {"bytes_guessed", s.bytes_guessed},
         {"bytes_from_cache", s.bytes_from_cache},
         {"bytes_pushed", s.bytes_pushed},
         {"bytes_decoded", s.bytes_decoded},

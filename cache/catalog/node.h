@@ -14,6 +14,7 @@ struct efs_children;
 
 /* The unit in which the page cache takes bytes. */
 #define EFS_PAGE_BYTES 4096
+#define EFS_NODE_MAX_JUMPS 15
 
 enum efs_role {
     EFS_ROLE_PLAIN,
@@ -35,9 +36,11 @@ struct efs_node {
     uint8_t role;
 
     /* Guarded by the monitor. */
-    bool visited;    /* a reader has listed it */
-    bool unreadable; /* asking the source about it has failed, so ask again only on demand */
-    bool filled;     /* it has been copied to the disk cache unasked */
+    bool visited : 1;    /* a reader has listed it */
+    bool unreadable : 1; /* asking the source about it has failed, so ask again only on demand */
+    bool filled : 1;     /* all of it has been offered to the disk cache */
+    unsigned jumps : 4;  /* misses in its middle, up to EFS_NODE_MAX_JUMPS */
+    uint32_t place_in_history;
     uint64_t version;
 };
 

@@ -23,7 +23,7 @@ enum efs_plan_kind {
     EFS_PLAN_DECLARED, /* the scheduler finds out by itself how far the reader is */
     EFS_PLAN_FOLLOWED, /* its maker reports that as well */
     EFS_PLAN_FILL,     /* no reader: the bytes go to the disk cache */
-    EFS_PLAN_STREAM,   /* the scheduler's own guess that a file is being read to its end */
+    EFS_PLAN_STREAM,   /* a guess that a file is being read to its end */
 };
 
 struct efs_plan_entry {

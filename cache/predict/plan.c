@@ -20,8 +20,29 @@ struct efs_plan *efs_plan_new(struct efs_ahead *ahead, enum efs_plan_kind kind, 
     return plan;
 }
 
+struct efs_plan *efs_plan_new_guess(struct efs_ahead *ahead, enum efs_plan_kind kind,
+                                    struct efs_plan **keeper, uint64_t now_us)
+{
+    struct efs_plan *plan = efs_plan_new(ahead, kind, EFS_PLAN_GUESS_ID, now_us);
+    if (plan && keeper) {
+        plan->keeper = keeper;
+        *keeper = plan;
+    }
+    return plan;
+}
+
+void efs_plan_let_go(struct efs_plan *plan)
+{
+    if (plan && plan->keeper) {
+        *plan->keeper = NULL;
+        plan->keeper = NULL;
+        plan->sealed = true;
+    }
+}
+
 void efs_plan_free(struct efs_plan *plan)
 {
+    efs_plan_let_go(plan);
     plan->ahead->queued_entries -= efs_plan_queued(plan);
     efs_list_remove(&plan->link);
     free(plan->queue);

@@ -28,7 +28,9 @@ struct efs_ahead {
     uint64_t lead_bytes, peak_lead_bytes; /* started for a reader and not yet read */
     uint64_t samples;                     /* files that readers have begun */
     uint64_t unread_bytes;                /* came from the source and are not known to be read */
+    uint64_t unread_fill_bytes;           /* the same, for guessed fills */
     uint64_t pushed_bytes;
+    uint64_t guessed_bytes; /* came from the source for guessed plans */
 };
 
 struct efs_plan {
@@ -36,6 +38,7 @@ struct efs_plan {
     struct efs_ahead *ahead;
     enum efs_plan_kind kind;
     uint32_t owner;
+    struct efs_plan **keeper; /* of a guess that is still growing; cleared when it ends */
     bool sealed;
     struct efs_plan_status
         status; /* but for position, wanted, room and patience, which are worked out */
@@ -84,6 +87,13 @@ int efs_plan_append(struct efs_plan *plan, const struct efs_plan_entry *entries,
 
 /* The id of the plans that the scheduler makes itself. No client can name them. */
 #define EFS_PLAN_GUESS_ID 0
+
+/* Makes one of those, or returns NULL. If there is a `keeper`, that holds it until it ends. */
+struct efs_plan *efs_plan_new_guess(struct efs_ahead *ahead, enum efs_plan_kind kind,
+                                    struct efs_plan **keeper, uint64_t now_us);
+
+/* Seals a guess and takes it from its keeper. Takes NULL. */
+void efs_plan_let_go(struct efs_plan *plan);
 
 static inline bool efs_plan_is_guess(const struct efs_plan *plan)
 {

@@ -11,6 +11,7 @@
 #define STEPS_PER_MARKER 512
 #define REST_US (20 * EFS_MS)
 #define MOST_PATIENCE 192
+#define MOST_FILLED_PER_MISS 256
 #define MAX_HORIZON 50000
 #define MAX_SPILL_PER_MEMORY 16 /* its records take memory */
 /* Until files are fetched, the measure comes from listings, which can be far slower. */
@@ -82,6 +83,17 @@ uint64_t efs_policy_stream_window(uint64_t run_bytes, double bytes_per_second)
     /* Beyond what the rate calls for, more only makes the origin and the heap work harder. */
     uint64_t most = efs_clamp((uint64_t)(bytes_per_second / 8), 64 * EFS_MIB, 256 * EFS_MIB);
     return efs_clamp(3 * run_bytes, EFS_MIB, most);
+}
+
+uint64_t efs_policy_scan_entries(double pace, uint64_t latency_us, uint64_t entries_read)
+{
+    return efs_min(2 * entries_read, efs_policy_entries_ahead(pace, latency_us, entries_read));
+}
+
+uint64_t efs_policy_fill_bytes(uint64_t sample_bytes, uint64_t streak)
+{
+    /* A longer look than usual costs little, and a job is at full speed within a second. */
+    return efs_min(sample_bytes, EFS_GIB) * efs_min(2 * streak, MOST_FILLED_PER_MISS);
 }
 
 uint64_t efs_policy_thrifty_lead(struct efs_means means)

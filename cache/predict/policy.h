@@ -45,6 +45,13 @@ bool efs_policy_marker_due(uint64_t steps, uint64_t bytes, uint64_t share_bytes)
 /* How far to be ahead of a reader that has read `run_bytes` of a file in order. */
 uint64_t efs_policy_stream_window(uint64_t run_bytes, double bytes_per_second);
 
+/* How many entries to plan beyond readers that have gone through `entries_read` in a known order.
+ */
+uint64_t efs_policy_scan_entries(double pace, uint64_t latency_us, uint64_t entries_read);
+
+/* How much to copy to the disk cache for the `streak`th scattered miss of a sample of that size. */
+uint64_t efs_policy_fill_bytes(uint64_t sample_bytes, uint64_t streak);
+
 /* A thrifty plan's part of the memory and of the spill file. */
 struct efs_means {
     uint64_t memory_bytes, spill_bytes;

@@ -150,8 +150,9 @@ static void retire_before(struct efs_plan *plan, uint64_t number)
     }
 }
 
-/* The reader may be beyond the plan's steps: it was quicker, or it began in the middle. */
-static void read_beyond_steps(struct efs_plan *plan, struct efs_item item)
+/* The reader may be beyond the plan's steps: it was quicker, or it began in the middle. Returns
+ * whether the item is among the queued entries. */
+static bool read_beyond_steps(struct efs_plan *plan, struct efs_item item)
 {
     uint64_t number = plan->taken;
     uint64_t end = number + efs_min(efs_plan_queued(plan), STRAY_SEARCH_ENTRIES);
@@ -159,7 +160,7 @@ static void read_beyond_steps(struct efs_plan *plan, struct efs_item item)
                             efs_plan_entry_at(plan, number)->offset != item.offset))
         number++;
     if (number == end)
-        return;
+        return false;
     if (item.size_bytes <= EFS_CHUNK_BYTES)
         efs_plan_entry_at(plan, number)->file = NULL;
     bool in_order = number > plan->last_stray && number - plan->last_stray <= STRAY_GAP_ENTRIES;
@@ -171,10 +172,11 @@ static void read_beyond_steps(struct efs_plan *plan, struct efs_item item)
         plan->strays = 0;
         plan->stirred = true;
     }
+    return true;
 }
 
-bool efs_progress_read(struct efs_ahead *ahead, struct efs_node *file, uint64_t offset,
-                       uint64_t length, uint64_t now_us)
+enum efs_foresight efs_progress_read(struct efs_ahead *ahead, struct efs_node *file,
+                                     uint64_t offset, uint64_t length, uint64_t now_us)
 {
     uint64_t at = offset, end = offset + length;
     for (struct efs_step *step; at < end && (step = step_expecting(ahead, file, at));) {
@@ -183,17 +185,19 @@ bool efs_progress_read(struct efs_ahead *ahead, struct efs_node *file, uint64_t 
         at += part;
     }
     if (at > offset)
-        return true;
+        return EFS_FORESEEN;
+    enum efs_foresight foresight = EFS_UNFORESEEN;
     struct efs_item item = efs_item_at(file, offset);
     if (offset == item.offset) {
         ahead->samples++;
         efs_list_each (link, &ahead->plans) {
             struct efs_plan *plan = efs_plan_of(link);
-            if (plan->kind == EFS_PLAN_DECLARED || plan->kind == EFS_PLAN_FOLLOWED)
-                read_beyond_steps(plan, item);
+            if ((plan->kind == EFS_PLAN_DECLARED || plan->kind == EFS_PLAN_FOLLOWED) &&
+                read_beyond_steps(plan, item) && efs_plan_is_guess(plan))
+                foresight = EFS_OUTRUN;
         }
     }
-    return false;
+    return foresight;
 }
 
 void efs_progress_opened(struct efs_ahead *ahead, struct efs_node *file, uint64_t offset)

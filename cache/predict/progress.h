@@ -5,9 +5,15 @@
 
 #include "cache/predict/plan.h"
 
-/* A read has reached the dataset. Returns whether some plan foresaw it. */
-bool efs_progress_read(struct efs_ahead *ahead, struct efs_node *file, uint64_t offset,
-                       uint64_t length, uint64_t now_us);
+enum efs_foresight {
+    EFS_UNFORESEEN,
+    EFS_OUTRUN, /* a guess has it in its queue, and had not got so far */
+    EFS_FORESEEN,
+};
+
+/* A read has reached the dataset. */
+enum efs_foresight efs_progress_read(struct efs_ahead *ahead, struct efs_node *file,
+                                     uint64_t offset, uint64_t length, uint64_t now_us);
 
 /* Whether some plan would foresee a read there. */
 bool efs_progress_expects(struct efs_ahead *ahead, struct efs_node *file, uint64_t offset);

@@ -4,7 +4,6 @@
 #define EFS_PREDICT_SCHEDULER_H
 
 #include "cache/predict/plan.h"
-#include "cache/predict/trail.h"
 
 struct efs_scheduler {
     /* Set by the owner before efs_scheduler_init(), with ahead.fetcher and ahead.page_cache. */
@@ -13,7 +12,6 @@ struct efs_scheduler {
     uint64_t max_queued_entries;
 
     struct efs_ahead ahead;
-    struct efs_trails trails;
     uint64_t last_id, tick_us, expiry_us, latency_us;
     uint64_t wake_us; /* when a plan's rest ends, or 0; the owner refills then, and clears it */
     bool stopping;

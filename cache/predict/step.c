@@ -296,6 +296,10 @@ static void on_gathered(struct efs_gather *g, const struct efs_error *failure)
     set_lead(step, footprint(g->length));
     set_state(step, EFS_STEP_HELD);
     plan->loaded_bytes += g->length;
+    if (efs_plan_is_guess(plan)) {
+        ahead->guessed_bytes += g->origin_bytes;
+        ahead->unread_fill_bytes += plan->kind == EFS_PLAN_FILL ? g->origin_bytes : 0;
+    }
 
     if (plan->kind == EFS_PLAN_FILL || g->length == 0) {
         plan->status.uncached_bytes += efs_gather_uncached_bytes(g);

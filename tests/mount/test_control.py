@@ -3,9 +3,10 @@
 import errno
 import os
 import random
+import threading
 
 import pytest
-from mount.control import APPEND, CLOSE, FOLLOWED, HELLO, OPEN, SEAL, ask, record
+from mount.control import APPEND, CLOSE, FOLLOWED, HELLO, OPEN, READS, SEAL, ask, record
 from mount.samples import KIB, MIB, make_files, read_plainly, settle
 
 
@@ -105,3 +106,24 @@ def test_random_requests_do_no_harm(seed, mounted, tmp_path):
     stats = mounted.stats()
     assert stats["plans"] == 0
     assert stats["peak_memory_bytes"] <= 4 * MIB
+
+
+def test_a_thread_is_told_its_own_reads(tmp_path, mount):
+    (tmp_path / "origin/d").mkdir(parents=True)
+    odd = os.fsdecode(b'100% "\\\xff\n')
+    for name in ("d/early", "d/theirs", f"d/{odd}", "outside"):
+        (tmp_path / "origin" / name).write_bytes(b"text")
+    mounted = mount(tmp_path / "origin")
+    read_plainly(mounted / "d/early")
+    first = ask(mounted / "d", READS)
+    assert first["reads"] == []
+
+    other = threading.Thread(target=read_plainly, args=[mounted / "d/theirs"])
+    other.start()
+    other.join()
+    read_plainly(mounted / "d" / odd)
+    read_plainly(mounted / "outside")
+    answer = ask(mounted / "d", READS, number=first["mark"])
+    assert answer["reads"] == [["100%25 %22%5C%FF%0A", 0, 4]]
+    assert ask(mounted, READS, number=first["mark"])["reads"][1] == ["outside", 0, 4]
+    assert ask(mounted, READS, number=answer["mark"])["reads"] == []

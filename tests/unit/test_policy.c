@@ -3,7 +3,7 @@
 
 #include "cache/fetch/fetcher.h"
 #include "cache/predict/policy.h"
-#include "cache/predict/trail.h"
+#include "cache/guess/trail.h"
 
 static void requests_outrun_the_reader_up_to_the_limit(void **state)
 {

@@ -1,6 +1,6 @@
 /* Notices reads that follow one another within a file. Pure: it only remembers recent reads. */
-#ifndef EFS_PREDICT_TRAIL_H
-#define EFS_PREDICT_TRAIL_H
+#ifndef EFS_GUESS_TRAIL_H
+#define EFS_GUESS_TRAIL_H
 
 #include "cache/util/base.h"
 

@@ -1,12 +1,13 @@
-/* Makes plans from the reads themselves. */
-#include "cache/predict/guess.h"
+/* Guesses within one file. */
+#include "cache/guess/stream.h"
 
 #include "cache/catalog/rows.h"
 #include "cache/predict/progress.h"
 #include "cache/predict/step.h"
 
 #define MAX_STREAMS 32
-/* A file up to this size is expected to be read whole once its beginning is. */
+/* A file up to this size is expected to be read whole once its beginning is, unless others of its
+ * kind were not. */
 #define WHOLE_FILE_BYTES EFS_MIB
 
 /* A plan of the scheduler's own, for the rest of one file. */
@@ -17,7 +18,7 @@ static struct efs_plan *guess(struct efs_scheduler *s, enum efs_plan_kind kind,
     unsigned count = 0;
     efs_list_each_safe (link, &s->ahead.plans) {
         struct efs_plan *plan = efs_plan_of(link);
-        if (!efs_plan_is_guess(plan))
+        if (!efs_plan_is_guess(plan) || plan->keeper)
             continue;
         if (efs_plan_finished(plan)) {
             efs_plan_free(plan);
@@ -33,7 +34,7 @@ static struct efs_plan *guess(struct efs_scheduler *s, enum efs_plan_kind kind,
             return NULL;
         efs_steps_end_plan(idlest);
     }
-    struct efs_plan *plan = efs_plan_new(&s->ahead, kind, EFS_PLAN_GUESS_ID, now_us);
+    struct efs_plan *plan = efs_plan_new_guess(&s->ahead, kind, NULL, now_us);
     if (!plan)
         return NULL;
     plan->sealed = true;
@@ -49,16 +50,18 @@ static bool worth_filling(const struct efs_scheduler *s, const struct efs_node *
     return file->size_bytes <= efs_fetcher_store_room(f);
 }
 
-void efs_guess_from_read(struct efs_scheduler *s, struct efs_node *file, uint64_t offset,
-                         uint64_t length, uint64_t now_us)
+void efs_streams_note(struct efs_streams *all, struct efs_node *file, uint64_t offset,
+                      uint64_t length, uint64_t now_us)
 {
-    if (!(s->mode & EFS_PREFETCH_SEQUENTIAL) || file->size_bytes <= EFS_CHUNK_BYTES)
+    struct efs_scheduler *s = all->scheduler;
+    if (file->size_bytes <= EFS_CHUNK_BYTES)
         return;
-    uint64_t run_bytes = efs_trails_note(&s->trails, file, offset, length);
+    uint64_t run_bytes = efs_trails_note(&all->trails, file, offset, length);
     uint64_t next_chunk_at = ((offset + length - 1) / EFS_CHUNK_BYTES + 1) * EFS_CHUNK_BYTES;
     struct efs_item item = efs_item_at(file, offset);
-    bool in_order = (offset == item.offset && item.size_bytes <= WHOLE_FILE_BYTES) ||
-                    (run_bytes >= EFS_CHUNK_BYTES && run_bytes > length);
+    bool begins_whole = offset == item.offset && item.size_bytes <= WHOLE_FILE_BYTES &&
+                        efs_habit_is_whole(efs_habits_of(all->habits, efs_kind_of(file)));
+    bool in_order = begins_whole || (run_bytes >= EFS_CHUNK_BYTES && run_bytes > length);
     /* Only a reader that has gone from one row to the next is expected to go on to others. */
     bool crosses_rows = run_bytes >= EFS_CHUNK_BYTES && run_bytes > item.size_bytes;
     uint64_t end = crosses_rows ? file->size_bytes : item.offset + item.size_bytes;

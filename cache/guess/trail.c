@@ -1,5 +1,5 @@
 /* Notices reads that follow one another within a file. */
-#include "cache/predict/trail.h"
+#include "cache/guess/trail.h"
 
 uint64_t efs_trails_note(struct efs_trails *t, const void *file, uint64_t offset, uint64_t length)
 {

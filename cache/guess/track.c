@@ -1,0 +1,132 @@
+/* Notices readers that go from file to file in a known order. */
+#include "cache/guess/track.h"
+
+#include "cache/catalog/walk.h"
+#include "cache/guess/habit.h"
+
+enum {
+    LEAST_READS = 16,
+    LISTING_REACH = 16, /* files of the kind; workers overtake each other */
+    NODES_SEARCHED = 128,
+    HISTORY_REACH = 32, /* the reads of all workers are interleaved there */
+};
+
+static struct efs_track *track_ending_in(struct efs_tracks *t, const struct efs_node *file)
+{
+    for (size_t i = 0; i < EFS_COUNT(t->recent); i++) {
+        if (t->recent[i].furthest == file && t->recent[i].order == EFS_TRACK_LISTING)
+            return &t->recent[i];
+    }
+    return NULL;
+}
+
+/* The nearest track on one side of the file, and in *distance how many files away it ends. */
+static struct efs_track *search_listing(struct efs_tracks *t, struct efs_node *file, bool behind,
+                                        unsigned *distance)
+{
+    uint32_t kind = efs_kind_of(file);
+    struct efs_track *track = NULL;
+    struct efs_node *node = file;
+    *distance = 0;
+    for (unsigned i = 0; i < NODES_SEARCHED && *distance < LISTING_REACH && !track; i++) {
+        node = behind ? efs_walk_back(node) : efs_walk_next(NULL, node);
+        if (!node)
+            break;
+        if (!node->is_directory && efs_kind_of(node) == kind) {
+            ++*distance;
+            track = track_ending_in(t, node);
+        }
+    }
+    return track;
+}
+
+static struct efs_track *begin_track(struct efs_tracks *t, enum efs_track_order order,
+                                     struct efs_node *file)
+{
+    struct efs_track *oldest = t->recent;
+    for (size_t i = 1; i < EFS_COUNT(t->recent); i++) {
+        if (t->recent[i].used < oldest->used)
+            oldest = &t->recent[i];
+    }
+    *oldest = (struct efs_track){
+        .order = order, .first = file, .furthest = file, .span = 1, .began = t->clock};
+    return oldest;
+}
+
+static struct efs_track *count_read(const struct efs_tracks *t, struct efs_track *track)
+{
+    track->reads++;
+    track->used = t->clock;
+    return track;
+}
+
+static struct efs_track *follow_listing(struct efs_tracks *t, struct efs_node *file)
+{
+    unsigned distance;
+    struct efs_track *track = track_ending_in(t, file);
+    if (track)
+        return track;
+    if ((track = search_listing(t, file, true, &distance))) {
+        track->furthest = file;
+        track->span += distance;
+    } else if (!(track = search_listing(t, file, false, &distance))) {
+        track = begin_track(t, EFS_TRACK_LISTING, file);
+    }
+    return count_read(t, track);
+}
+
+static struct efs_track *follow_history(struct efs_tracks *t, struct efs_node *file, uint32_t place)
+{
+    struct efs_track *nearest = NULL;
+    uint32_t distance = HISTORY_REACH + 1;
+    for (size_t i = 0; i < EFS_COUNT(t->recent); i++) {
+        struct efs_track *track = &t->recent[i];
+        if (track->order == EFS_TRACK_HISTORY && track->place < place &&
+            place - track->place < distance) {
+            nearest = track;
+            distance = place - track->place;
+        }
+    }
+    if (nearest)
+        nearest->span += distance;
+    else
+        nearest = begin_track(t, EFS_TRACK_HISTORY, file);
+    nearest->furthest = file;
+    nearest->place = place;
+    return count_read(t, nearest);
+}
+
+/* Whether a shuffle of `files` would hardly ever put so many of its reads within the track. */
+static bool is_straight(const struct efs_tracks *t, const struct efs_track *track, uint64_t files)
+{
+    uint64_t all_reads = t->clock - track->began + 1;
+    bool is_dense = track->span <= track->reads + track->reads / 2;
+    /* Of a listing that is read with gaps, the files in the gaps would be fetched in vain. */
+    if (track->reads < LEAST_READS || (track->order == EFS_TRACK_LISTING && !is_dense))
+        return false;
+    /* It would put all_reads * span / files there. Four times that comes less than once in 10^5. */
+    return track->reads * files >= 4 * all_reads * track->span ||
+           (is_dense && all_reads <= 4 * track->reads);
+}
+
+bool efs_tracks_note(struct efs_tracks *t, struct efs_node *file, struct efs_track *found)
+{
+    uint32_t place = efs_history_place(&t->history, file);
+    t->clock++;
+    struct efs_track *listed = follow_listing(t, file);
+    struct efs_track *repeated = place ? follow_history(t, file, place) : NULL;
+    /* A repeat keeps its old place, since what follows there will be fetched and go unseen. */
+    if (!repeated || repeated->reads == 1)
+        efs_history_add(&t->history, file);
+
+    struct efs_track *track = NULL;
+    if (is_straight(t, listed, file->parent->children->count))
+        track = listed;
+    else if (repeated && is_straight(t, repeated, efs_history_length(&t->history)))
+        track = repeated;
+    if (!track)
+        return false;
+    *found = *track;
+    *track = (struct efs_track){0};
+    return true;
+}
