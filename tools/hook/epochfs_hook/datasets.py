@@ -9,7 +9,7 @@ from __future__ import annotations
 import bisect
 import os
 import sys
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
 from . import report
 from .examples import Lesson
@@ -37,13 +37,17 @@ class Files:
     def start_over(self) -> None:
         """Forgets the earlier indices, for a new plan."""
 
+    def refresh(self) -> bool:
+        """Takes in what has been learned since. True if entries() now says something else."""
+        return False
 
-def files_of(dataset: Any, mounts: Mounts, start_worker: Callable[[], None]) -> Files:
-    """Reports the parts of the dataset that cannot be followed, and describes the rest.
+    def watch(self, index: Any) -> None:
+        """What this thread reads until the next call belongs to this index, or to none."""
 
-    The probe's child calls start_worker() before it asks for samples.
-    """
-    return _describe(dataset, mounts, lessons_of(list(_strangers(dataset)), mounts, start_worker))
+
+def files_of(dataset: Any, mounts: Mounts) -> Files:
+    """Reports the parts of the dataset that cannot be followed, and describes the rest."""
+    return _describe(dataset, mounts, lessons_of(list(_strangers(dataset)), mounts))
 
 
 def _strangers(dataset: Any) -> Iterator[Any]:

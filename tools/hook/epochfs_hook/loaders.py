@@ -10,13 +10,11 @@ place that warnings name. Instead the hook is called from the side, in two ways:
 
 from __future__ import annotations
 
-import contextlib
 import sys
-import traceback
 import weakref
 from typing import Any, Callable
 
-from . import report
+from . import report, workers
 from .datasets import files_of
 from .epoch import Epoch
 from .forecast import Forecast
@@ -36,6 +34,7 @@ def watch() -> None:
     base: Any = getattr(module, "_BaseDataLoaderIter", None)
     if base is not None and _COUNTER in base.__next__.__code__.co_names:
         setattr(base, _COUNTER, _Counter())
+        workers.watch()
     elif Mounts():
         raise Unfollowable(f"the DataLoader of torch {torch.__version__} is not known")
 
@@ -73,29 +72,12 @@ def _follow(iterator: Any) -> _Follower | None:
     mounts = Mounts()
     if not mounts:
         return None
-    files = files_of(iterator._dataset, mounts, _start_as_worker)
+    files = files_of(iterator._dataset, mounts)
     if not files.on_a_mount:
         return None
     plans = Plans()
     epoch = Epoch(Forecast(iterator._index_sampler), files, plans)
     return _Follower(iterator, epoch, plans)
-
-
-def _start_as_worker() -> None:
-    """Makes the probe's child look like a worker, as a dataset may open its files only there."""
-    # The iterator does not have worker_init_fn yet, but whatever began the epoch has the loader.
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    loaders = (frame.f_locals.get("loader") for frame in frames)
-    loader: Any = next((x for x in loaders if isinstance(x, torch.utils.data.DataLoader)), None)
-    if loader is None or not loader.num_workers:
-        return
-    worker = torch.utils.data._utils.worker
-    worker._worker_info = worker.WorkerInfo(
-        id=0, num_workers=loader.num_workers, seed=0, dataset=loader.dataset
-    )
-    if loader.worker_init_fn is not None:
-        with contextlib.suppress(Exception):  # the samples may do without it
-            loader.worker_init_fn(0)
 
 
 class _Follower:

@@ -1,0 +1,5 @@
+"""Watches the fetchers of map-style datasets, in workers and without them."""
+
+
+def watch() -> None:
+    """Starts watching."""
