@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs what a job lacks on Debian or Ubuntu, and says what.
 #
-#   tools/install-deps.sh [--no-conda] build|demo|bench|test|lint...
+#   tools/install-deps.sh [--no-conda] build|demo|bench|compat|test|lint...
 #
 # Packages come from apt. Whatever does not goes under build/: environments from conda-forge, if
 # micromamba is there already, and venvs from PyPI. No service is started or enabled.
@@ -20,9 +20,12 @@ CONTAINER_PACKAGES="python3-h5py python3-hdf5plugin hdf5-filter-plugin
 RUFF=ruff==0.16.9
 MYPY=mypy==2.3.0
 
-build=$(cd "$(dirname "$0")/.." && pwd)/build
+root=$(cd "$(dirname "$0")/.." && pwd)
+build=$root/build
+conda_python=${EPOCHFS_CONDA_PYTHON:-$build/conda-torch/bin/python}
 packages=
 want_torch=false want_nginx=false want_conda_tools=false want_conda_torch=false want_linters=false
+want_pipelines=false
 
 say() {
     echo "deps: $*" >&2
@@ -110,13 +113,19 @@ install_packages() {
         fail "apt-get failed; see above, and $build/apt.log"
 }
 
-# venv NAME REQUIREMENT...: the stamp is written last, so an interrupted attempt is made again.
+# venv [--over PYTHON] NAME REQUIREMENT...: with --over, it also sees the packages of that Python.
+# The stamp is written last, so an interrupted attempt is made again.
 venv() {
+    base=/usr/bin/python3 sharing=
+    if [ "$1" = --over ]; then
+        base=$2 sharing=--system-site-packages
+        shift 2
+    fi
     prefix=$build/$1
     shift
     [ "$(cat "$prefix/requirements" 2>/dev/null)" != "$*" ] || return 0
     say "installing from PyPI into $prefix: $*"
-    /usr/bin/python3 -m venv --clear "$prefix"
+    "$base" -m venv --clear $sharing "$prefix"
     "$prefix/bin/pip" install --quiet "$@"
     echo "$*" >"$prefix/requirements"
 }
@@ -138,7 +147,7 @@ conda() {
 }
 
 install_conda_torch() {
-    python=${EPOCHFS_CONDA_PYTHON:-$build/conda-torch/bin/python}
+    python=$conda_python
     if has_modules "$python" torch torchvision h5py hdf5plugin; then
         return
     elif [ -n "${EPOCHFS_CONDA_PYTHON:-}" ]; then
@@ -148,6 +157,14 @@ install_conda_torch() {
     # Left alone, the solver takes the newest Python even if that means an older PyTorch. From
     # 3.14 each loader worker also imports torch afresh, which makes the tests many times slower.
     conda $action conda-torch 'pytorch-cpu>=2.13' torchvision pillow h5py hdf5plugin 'python<3.14'
+}
+
+install_pipelines() {
+    has_modules "$conda_python" torch torchvision ||
+        fail "compat needs conda-forge's PyTorch: install micromamba and try again, or set" \
+            "EPOCHFS_CONDA_PYTHON to a Python 3.12 or 3.13 that has torch, torchvision, h5py and hdf5plugin"
+    venv --over "$conda_python" venv-compat --no-deps \
+        $(grep -v '^#' "$root/tools/bench/compat/requirements.txt")
 }
 
 has_conda_program() {
@@ -168,12 +185,16 @@ for job; do
         packages="$packages python3 python3-pil"
         want_torch=true want_nginx=true
         ;;
+    compat)
+        packages="$packages python3 python3-pil iproute2"
+        want_nginx=true want_conda_torch=true want_pipelines=true
+        ;;
     lint)
         packages="$packages libcmocka-dev clang-format clang-tidy python3-venv"
         want_linters=true
         ;;
     *)
-        echo "usage: $0 [--no-conda] build|demo|bench|test|lint..." >&2
+        echo "usage: $0 [--no-conda] build|demo|bench|compat|test|lint..." >&2
         exit 2
         ;;
     esac
@@ -212,6 +233,7 @@ if $use_conda && $want_conda_tools && ! { has_conda_program minio && has_conda_p
     conda create conda-tools minio-server rclone
 fi
 if $use_conda && $want_conda_torch; then install_conda_torch; fi
+if $use_conda && $want_pipelines; then install_pipelines; fi
 if $want_linters; then
     venv venv-lint "$RUFF" "$MYPY"
 fi

@@ -1,8 +1,9 @@
 # make demo     trains on Fashion-MNIST three ways
 # make test     every test; ARGS goes to pytest
 # make bench    the benchmark; ARGS=--help lists its cases and options
+# make compat   real training pipelines, mounted and on local disk; ARGS as for bench
 # make lint     format, static analysis and types
-# make deps     installs what all of these need; each also installs what it lacks itself
+# make deps     installs what all but compat need; each also installs what it lacks itself
 
 PYTHON ?= /usr/bin/python3
 JOBS ?= $(shell nproc)
@@ -15,12 +16,12 @@ HARNESS = EPOCHFS=$(abspath $(BUILD))/epochfs PYTHONPATH=tools $(PYTHON)
 BUILD_ALL = --no-print-directory -s $(if $(findstring -j,$(MAKEFLAGS)),,-j$(JOBS)) all bench-tools
 TASKS := demo test bench lint
 
-.PHONY: deps $(TASKS) $(TASKS:%=deps-%)
+.PHONY: deps $(TASKS) $(TASKS:%=deps-%) compat deps-compat
 
 deps:
 	@tools/install-deps.sh $(TASKS)
 
-$(TASKS:%=deps-%): deps-%:
+$(TASKS:%=deps-%) deps-compat: deps-%:
 	@tools/install-deps.sh $*
 
 demo: deps-demo
@@ -31,6 +32,10 @@ demo: deps-demo
 bench: deps-bench
 	@$(MAKE) $(BUILD_ALL)
 	@exec env $(HARNESS) -m bench $(ARGS)
+
+compat: deps-compat
+	@$(MAKE) $(BUILD_ALL)
+	@exec env $(HARNESS) -m bench.compat $(ARGS)
 
 test: deps-test
 	@echo "Building $(BUILD)/epochfs and the tests"

@@ -1,0 +1,1 @@
+"""Real libraries' data pipelines, on a mount and on local disk."""

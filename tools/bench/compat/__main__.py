@@ -1,0 +1,17 @@
+"""Runs real data pipelines on a mount and on local disk, with no network but loopback."""
+
+from __future__ import annotations
+
+from bench import __main__ as benchmark
+from bench.compat.cases import CASES
+from bench.compat.isolation import leave_the_network
+from bench.process import run_main
+
+
+def main() -> int:
+    leave_the_network()
+    return benchmark.main(CASES, "compat", __doc__)
+
+
+if __name__ == "__main__":
+    run_main(main)

@@ -1,0 +1,54 @@
+"""Keeps libraries that call home from reaching anything, and from the user's own settings."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Mapping
+
+from bench import programs
+from bench.process import Failure, output_of
+
+OUTER_NETWORK = "EPOCHFS_COMPAT_OUTER_NETWORK"
+LIBRARY_PREFIXES = ("ACCELERATE_", "HF_", "HUGGING", "MONAI_", "PL_", "TORCH_", "YOLO_")
+SWITCHES = {
+    "DO_NOT_TRACK": "1",
+    "HF_DATASETS_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "YOLO_AUTOINSTALL": "false",
+    "YOLO_OFFLINE": "true",
+}
+DIRECTORIES = ("HF_HOME", "MPLCONFIGDIR", "TORCH_HOME", "YOLO_CONFIG_DIR")
+
+
+def leave_the_network() -> None:
+    """Starts this command again in new namespaces, and returns only there."""
+    network = os.readlink("/proc/self/ns/net")
+    if os.environ.pop(OUTER_NETWORK, network) != network:
+        output_of([programs.system_program("ip"), "link", "set", "lo", "up"])
+        return
+    # An ordinary user may mount only in a mount namespace that the new user namespace owns.
+    unshare = [str(programs.system_program("unshare")), "--net", "--mount"]
+    if os.geteuid() != 0:
+        unshare += ["--user", "--map-root-user"]
+    try:
+        output_of([*unshare, "true"])
+    except Failure as failure:
+        raise Failure(
+            "some of these libraries call home, so they run only in a network namespace, and none"
+            f" can be made. Allow user namespaces, or run as root with CAP_SYS_ADMIN.\n{failure}"
+        ) from None
+    command = [*unshare, sys.executable, "-m", "bench.compat", *sys.argv[1:]]
+    os.execve(command[0], command, {**os.environ, OUTER_NETWORK: network})
+
+
+def offline_environment(base: Mapping[str, str], home: Path) -> dict[str, str]:
+    """`base` with the libraries told to stay offline, and to keep what they write under `home`."""
+    env = {name: value for name, value in base.items() if not name.startswith(LIBRARY_PREFIXES)}
+    for name in DIRECTORIES:
+        directory = home / name.lower()
+        directory.mkdir(exist_ok=True)
+        env[name] = str(directory)
+    return {**env, **SWITCHES}
