@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import fnmatch
 import json
 import statistics
 import subprocess
@@ -30,15 +31,18 @@ def parse_arguments(cases: Sequence[Case], task: str, purpose: str) -> argparse.
         epilog="cases:\n" + format_table([["", case.name, case.title] for case in cases], "<<<"),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("cases", nargs="*", metavar="CASE", help="all by default")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help="or a pattern; all by default")
     parser.add_argument("--repeats", type=int, default=3, help="rounds of all contestants (3)")
     parser.add_argument("--scale", type=float, default=1, help="share of the full datasets (1)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
     parser.add_argument("--data", type=Path, default=programs.BUILD / "data", metavar="DIR")
     arguments = parser.parse_args()
     names = [case.name for case in cases]
-    for name in set(arguments.cases) - set(names):
-        parser.error(f"there is no case {name!r}; choose from {', '.join(names)}")
+    chosen = {pattern: fnmatch.filter(names, pattern) for pattern in arguments.cases}
+    for pattern, matches in chosen.items():
+        if not matches:
+            parser.error(f"there is no case {pattern!r}; choose from {', '.join(names)}")
+    arguments.cases = [name for matches in chosen.values() for name in matches]
     if arguments.repeats < 1 or not 0 < arguments.scale <= 1:
         parser.error("--repeats must be 1 or more, and --scale above 0 and at most 1")
     if arguments.json and not arguments.json.parent.is_dir():

@@ -74,6 +74,13 @@ def conda_torch_python() -> Path:
     )
 
 
+def pycocotools() -> Path:
+    """The directory to put on PYTHONPATH for it, since the distribution has no package."""
+    for package in BUILD.glob("venv-coco/lib/python*/site-packages/pycocotools"):
+        return package.parent
+    raise Missing("pycocotools is not installed; run `make deps`")
+
+
 def hermetic_environment(home: Path) -> dict[str, str]:
     """This process's environment without the user's credentials, proxies, CAs, cache and logs."""
     environment = {

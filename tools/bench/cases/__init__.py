@@ -1,6 +1,6 @@
 """Everything that the benchmark measures."""
 
-from bench.cases import archives, bulk, hdf5, indexing, listing, reading, training
+from bench.cases import archives, bulk, guesses, hdf5, indexing, kinds, listing, reading, training
 
 CASES = [
     *training.CASES,
@@ -10,4 +10,6 @@ CASES = [
     *hdf5.CASES,
     *indexing.CASES,
     *archives.CASES,
+    *kinds.CASES,
+    *guesses.CASES,
 ]
