@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import types
 from collections import deque
 from typing import Any, Iterator, Tuple
@@ -19,13 +20,30 @@ def members(holder: Any) -> dict[Any, Any]:
         return holder if len(holder) <= _MAX_ITEMS else {}
     if type(holder) in (list, tuple) or (isinstance(holder, tuple) and hasattr(holder, "_fields")):
         return dict(enumerate(holder)) if len(holder) <= _MAX_ITEMS else {}
-    if issubclass(type(holder), (type, types.ModuleType)):
+    return attributes(holder)
+
+
+def attributes(holder: Any) -> dict[str, Any]:
+    """What an object keeps in its __dict__ and its slots."""
+    kind = type(holder)
+    if issubclass(kind, (type, types.ModuleType)):
         return {}
-    try:
-        attributes: dict[str, Any] = object.__getattribute__(holder, "__dict__")
-    except AttributeError:
-        return {}
-    return attributes
+    found: dict[str, Any] = {}
+    with contextlib.suppress(AttributeError):
+        found = object.__getattribute__(holder, "__dict__")
+    for base in kind.__mro__[:-1]:
+        if vars(base).get("__slots__"):
+            found = {**_slots(holder, base), **found}
+    return found
+
+
+def _slots(holder: Any, base: type) -> dict[str, Any]:
+    found = {}
+    for name, slot in vars(base).items():
+        if type(slot) is types.MemberDescriptorType:
+            with contextlib.suppress(AttributeError):  # it was never set
+                found[name] = slot.__get__(holder)
+    return found
 
 
 def walk(dataset: Any) -> Iterator[tuple[Route, Any]]:

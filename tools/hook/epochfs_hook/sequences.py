@@ -41,7 +41,11 @@ def integers(values: Iterable[Any]) -> list[int]:
     return list(map(operator.index, values))
 
 
+def loaded(module: str, *names: str) -> tuple[type, ...]:
+    """These classes of a module, or none if the script has not imported it."""
+    found = sys.modules.get(module)
+    return tuple(filter(None, (getattr(found, name, None) for name in names))) if found else ()
+
+
 def _is_array(sequence: object) -> bool:
-    numpy = sys.modules.get("numpy")
-    kinds = (numpy.ndarray, numpy.memmap) if numpy else ()
-    return type(sequence) in (sys.modules["torch"].Tensor, *kinds)
+    return type(sequence) in loaded("numpy", "ndarray", "memmap") + loaded("torch", "Tensor")
