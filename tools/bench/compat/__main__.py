@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from bench import __main__ as benchmark
 from bench.compat.cases import CASES
 from bench.compat.isolation import leave_the_network
@@ -9,7 +11,7 @@ from bench.process import run_main
 
 
 def main() -> int:
-    leave_the_network()
+    leave_the_network([sys.executable, "-m", "bench.compat", *sys.argv[1:]])
     return benchmark.main(CASES, "compat", __doc__)
 
 

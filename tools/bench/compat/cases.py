@@ -119,7 +119,7 @@ def case_of(pipeline: Pipeline) -> Case:
 PIPELINES = [
     Pipeline("timm", "create_dataset, and a MultiEpochsDataLoader", trees.class_folders),
     Pipeline("ultralytics", "YOLODataset with its label scan and mosaic", trees.boxes, True),
-    Pipeline("hf-imagefolder", 'load_dataset("imagefolder")', trees.class_folders),
+    Pipeline("hf-imagefolder", 'load_dataset("imagefolder")', trees.fewer_class_folders),
     Pipeline("hf-arrow", "load_from_disk, and a shuffle that writes a cache", trees.arrow, True),
     Pipeline("mmengine", "BaseDataset and InfiniteSampler", trees.annotated),
     Pipeline("monai", "LoadImaged of an image and its mask", trees.masks),

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import sys
 from pathlib import Path
-from typing import Mapping
+from typing import Mapping, Sequence
 
 from bench import programs
 from bench.process import Failure, output_of
@@ -23,8 +22,8 @@ SWITCHES = {
 DIRECTORIES = ("HF_HOME", "MPLCONFIGDIR", "TORCH_HOME", "YOLO_CONFIG_DIR")
 
 
-def leave_the_network() -> None:
-    """Starts this command again in new namespaces, and returns only there."""
+def leave_the_network(own_command: Sequence[str]) -> None:
+    """Starts this program again in new namespaces, and returns only there."""
     network = os.readlink("/proc/self/ns/net")
     if os.environ.pop(OUTER_NETWORK, network) != network:
         output_of([programs.system_program("ip"), "link", "set", "lo", "up"])
@@ -40,8 +39,7 @@ def leave_the_network() -> None:
             "some of these libraries call home, so they run only in a network namespace, and none"
             f" can be made. Allow user namespaces, or run as root with CAP_SYS_ADMIN.\n{failure}"
         ) from None
-    command = [*unshare, sys.executable, "-m", "bench.compat", *sys.argv[1:]]
-    os.execve(command[0], command, {**os.environ, OUTER_NETWORK: network})
+    os.execve(unshare[0], [*unshare, *own_command], {**os.environ, OUTER_NETWORK: network})
 
 
 def offline_environment(base: Mapping[str, str], home: Path) -> dict[str, str]:

@@ -14,7 +14,8 @@ from bench.trial import JPEG_COUNT, Trial
 
 # Enough for a batch of 64 after Lightning's split and Accelerate's skip.
 LEAST_IMAGES = 160
-# These two cost several times more CPU a sample, so fewer make an epoch of the same length.
+# These pipelines take more CPU a sample, so fewer make an epoch of the same length.
+FEWER_COUNT = 5000
 BOX_COUNT = 3000
 MASK_COUNT = 3000
 TOKEN_MEBIBYTES = 300
@@ -22,6 +23,10 @@ TOKEN_MEBIBYTES = 300
 
 def class_folders(trial: Trial) -> Path:
     return data.jpegs(trial.store, trial.scaled(JPEG_COUNT, LEAST_IMAGES))
+
+
+def fewer_class_folders(trial: Trial) -> Path:
+    return data.jpegs(trial.store, trial.scaled(FEWER_COUNT, LEAST_IMAGES))
 
 
 def _derived(
