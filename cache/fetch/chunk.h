@@ -28,11 +28,12 @@ struct efs_chunk {
     enum efs_chunk_state state;
     unsigned pins, readers; /* `readers` are the pins of reads that are not yet answered */
     bool from_origin, on_disk, counts_surplus;
-    bool is_spilled;       /* it waits in the spill file instead */
-    uint8_t *bytes;        /* the transfer's own while LOADING, then constant */
-    uint64_t length;       /* a whole chunk's while the object's size is unknown */
-    uint64_t served_bytes; /* handed on so far: once all are, the page cache has the chunk */
-    struct efs_due due;    /* the last entry that it is kept for */
+    bool is_spilled;          /* it waits in the spill file instead */
+    uint8_t *bytes;           /* the transfer's own while LOADING, then constant */
+    uint64_t length;          /* a whole chunk's while the object's size is unknown */
+    uint64_t served_bytes;    /* handed on so far: once all are, the page cache has the chunk */
+    struct efs_due due;       /* the last entry that it is kept for */
+    struct efs_due asked_for; /* the last entry that has pinned it */
     struct efs_store_write write;
 };
 
@@ -83,13 +84,16 @@ void efs_chunk_fit(struct efs_chunk *chunk);
 void efs_chunk_count_surplus(struct efs_chunk *chunk);
 void efs_chunk_serve(struct efs_chunk *chunk, uint64_t bytes);
 
-/* Makes `due` the other, and says so, if that is later or of another plan. */
-static inline bool efs_due_extend(struct efs_due *due, struct efs_due other)
+/* Makes `due` the other, if that is later or of another plan. */
+static inline void efs_due_extend(struct efs_due *due, struct efs_due other)
 {
-    bool is_later = due->plan != other.plan || due->entry < other.entry;
-    if (is_later)
+    if (due->plan != other.plan || due->entry < other.entry)
         *due = other;
-    return is_later;
+}
+
+static inline bool efs_due_is_met(struct efs_due due, struct efs_due by)
+{
+    return due.plan == by.plan && due.entry <= by.entry;
 }
 
 /* Drops that chunk if it is idle. */

@@ -92,6 +92,8 @@ static bool add_slice(struct efs_fetcher *f, struct efs_gather *g, const struct 
             return false;
         slice->chunk = chunk;
         chunk->readers += reading;
+        if (g->due.plan)
+            efs_due_extend(&chunk->asked_for, g->due);
         if (chunk->state == EFS_CHUNK_LOADING || (filling && chunk->state == EFS_CHUNK_STORING)) {
             efs_list_append(filling ? &chunk->stored : &chunk->loaded, &slice->waiter.link);
             g->missing++;
@@ -186,7 +188,7 @@ void efs_gather_release(struct efs_gather *g, bool served)
         chunk->readers -= g->purpose == EFS_GATHER_READ;
         if (served)
             efs_chunk_serve(chunk, g->slices[i].length);
-        if (served && chunk->due.plan == g->due.plan && chunk->due.entry <= g->due.entry)
+        if (served && efs_due_is_met(chunk->due, g->due))
             chunk->due.plan = 0;
         efs_chunk_unpin(chunk);
     }

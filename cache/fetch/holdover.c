@@ -60,11 +60,6 @@ void efs_holdover_write(struct efs_holdover *h, struct efs_held *held,
     held->checksum = efs_spill_write(h->spill, held - h->slots, chunk->bytes, chunk->length);
 }
 
-void efs_holdover_expect(struct efs_held *held, struct efs_due due)
-{
-    held->uses += efs_due_extend(&held->due, due);
-}
-
 void efs_holdover_publish(struct efs_holdover *h, struct efs_held *held, struct efs_chunk *chunk)
 {
     efs_table_add(&h->table, &held->entry, chunk->entry.owner, chunk->entry.number);
@@ -76,7 +71,8 @@ bool efs_holdover_read(struct efs_holdover *h, struct efs_monitor *monitor, stru
     efs_monitor_enter(monitor);
     struct efs_held *held = efs_holdover_find(h, chunk->entry.owner, chunk->entry.number);
     uint64_t checksum = held ? held->checksum : 0;
-    bool is_last = held && --held->uses == 0;
+    /* The kernel reads on into rows that are not due yet, and that must not use them up. */
+    bool is_last = held && efs_due_is_met(held->due, chunk->asked_for);
     if (is_last) {
         efs_table_remove(&h->table, &held->entry);
         held->entry.owner = NULL;

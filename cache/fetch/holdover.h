@@ -12,8 +12,7 @@
 struct efs_held {
     struct efs_table_entry entry; /* keyed as its chunk; no owner unless the slot is full */
     struct efs_held *next_free;
-    struct efs_due due; /* the last of the entries that want it */
-    unsigned uses;      /* how many do: neighbouring rows share a chunk */
+    struct efs_due due; /* the last of the entries that want it: neighbouring rows share a chunk */
     uint64_t checksum;
 };
 
@@ -39,14 +38,13 @@ struct efs_held *efs_holdover_find(const struct efs_holdover *h, const struct ef
 struct efs_held *efs_holdover_take(struct efs_holdover *h);
 void efs_holdover_drop(struct efs_holdover *h, struct efs_held *held);
 
-void efs_holdover_expect(struct efs_held *held, struct efs_due due);
-
 /* The two steps of filling a slot. The first is under no lock. */
 void efs_holdover_write(struct efs_holdover *h, struct efs_held *held,
                         const struct efs_chunk *chunk);
 void efs_holdover_publish(struct efs_holdover *h, struct efs_held *held, struct efs_chunk *chunk);
 
-/* Under no lock. Fills a LOADING chunk from its slot, if it has one, which its last use frees. */
+/* Under no lock. Fills a LOADING chunk from its slot, if it has one, and frees that if it is due.
+ */
 bool efs_holdover_read(struct efs_holdover *h, struct efs_monitor *monitor,
                        struct efs_chunk *chunk);
 

@@ -49,7 +49,7 @@ static bool keep_chunk(struct keeping *k, uint64_t index, struct efs_due due)
     struct efs_node *object = &k->job->view->object;
     struct efs_held *held = efs_holdover_find(&f->holdover, object, index);
     if (held) {
-        efs_holdover_expect(held, due);
+        efs_due_extend(&held->due, due);
         return true;
     }
     /* Beside a spill file, memory is only for the way there and back. */
@@ -62,7 +62,7 @@ static bool keep_chunk(struct keeping *k, uint64_t index, struct efs_due due)
     if (!chunk)
         return false;
     if (k->spills && (held = slot_for(k->job, index)))
-        efs_holdover_expect(held, due);
+        efs_due_extend(&held->due, due);
     else
         efs_due_extend(&chunk->due, due);
     efs_chunk_unpin(chunk);
