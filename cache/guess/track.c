@@ -6,7 +6,7 @@
 
 enum {
     LEAST_READS = 16,
-    LISTING_REACH = 16, /* files of the kind; workers overtake each other */
+    LISTING_REACH = 32, /* files of the kind; workers overtake each other */
     NODES_SEARCHED = 128,
     HISTORY_REACH = 32, /* the reads of all workers are interleaved there */
 };
@@ -20,24 +20,31 @@ static struct efs_track *track_ending_in(struct efs_tracks *t, const struct efs_
     return NULL;
 }
 
-/* The nearest track on one side of the file, and in *distance how many files away it ends. */
-static struct efs_track *search_listing(struct efs_tracks *t, struct efs_node *file, bool behind,
-                                        unsigned *distance)
+/* A track near a file, and how many files away it ends. */
+struct candidate {
+    struct efs_track *track;
+    unsigned distance;
+    bool is_behind;
+};
+
+/* Looks on one side of the file. Workers that overtake each other begin stray tracks, so it is the
+ * longest that counts, and not the nearest. */
+static void search_listing(struct efs_tracks *t, struct efs_node *file, bool behind,
+                           struct candidate *best)
 {
     uint32_t kind = efs_kind_of(file);
-    struct efs_track *track = NULL;
     struct efs_node *node = file;
-    *distance = 0;
-    for (unsigned i = 0; i < NODES_SEARCHED && *distance < LISTING_REACH && !track; i++) {
+    for (unsigned i = 0, distance = 0; i < NODES_SEARCHED && distance < LISTING_REACH; i++) {
         node = behind ? efs_walk_back(node) : efs_walk_next(NULL, node);
         if (!node)
-            break;
-        if (!node->is_directory && efs_kind_of(node) == kind) {
-            ++*distance;
-            track = track_ending_in(t, node);
-        }
+            return;
+        if (node->is_directory || efs_kind_of(node) != kind)
+            continue;
+        distance++;
+        struct efs_track *track = track_ending_in(t, node);
+        if (track && (!best->track || track->reads > best->track->reads))
+            *best = (struct candidate){track, distance, behind};
     }
-    return track;
 }
 
 static struct efs_track *begin_track(struct efs_tracks *t, enum efs_track_order order,
@@ -62,17 +69,20 @@ static struct efs_track *count_read(const struct efs_tracks *t, struct efs_track
 
 static struct efs_track *follow_listing(struct efs_tracks *t, struct efs_node *file)
 {
-    unsigned distance;
-    struct efs_track *track = track_ending_in(t, file);
-    if (track)
-        return track;
-    if ((track = search_listing(t, file, true, &distance))) {
-        track->furthest = file;
-        track->span += distance;
-    } else if (!(track = search_listing(t, file, false, &distance))) {
-        track = begin_track(t, EFS_TRACK_LISTING, file);
+    struct candidate best = {.track = track_ending_in(t, file)};
+    if (best.track)
+        return best.track;
+    search_listing(t, file, true, &best);
+    search_listing(t, file, false, &best);
+    if (!best.track)
+        best.track = begin_track(t, EFS_TRACK_LISTING, file);
+    if (best.is_behind) {
+        best.track->furthest = file;
+        best.track->span += best.distance;
+    } else {
+        best.track->span = efs_max(best.track->span, best.distance + 1);
     }
-    return count_read(t, track);
+    return count_read(t, best.track);
 }
 
 static struct efs_track *follow_history(struct efs_tracks *t, struct efs_node *file, uint32_t place)
@@ -105,8 +115,10 @@ static bool is_straight(const struct efs_tracks *t, const struct efs_track *trac
     if (track->reads < LEAST_READS || (track->order == EFS_TRACK_LISTING && !is_dense))
         return false;
     /* It would put all_reads * span / files there. Four times that comes less than once in 10^5. */
-    return track->reads * files >= 4 * all_reads * track->span ||
-           (is_dense && all_reads <= 4 * track->reads);
+    if (track->reads * files >= 4 * all_reads * track->span)
+        return true;
+    /* A scan may cross many small directories, of which `files` counts only one. */
+    return is_dense && all_reads <= 4 * track->reads && track->reads < UINT64_C(3) * LEAST_READS;
 }
 
 bool efs_tracks_note(struct efs_tracks *t, struct efs_node *file, struct efs_track *found)

@@ -1,6 +1,5 @@
 """Read-ahead for reads that no plan explains, and its restraint."""
 
-import mmap
 import os
 import random
 import subprocess
@@ -87,9 +86,8 @@ def test_scattered_windows_fill_their_files(shards, origin, remote):
     def read_windows(count):
         for name in rng.choices(list(files), k=count):
             at = rng.randrange(size - 2048)
-            with open(mounted / name, "rb") as file:
-                with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as view:
-                    assert view[at : at + 2048] == files[name][at : at + 2048]
+            window = np.memmap(mounted / name, mode="r")[at : at + 2048]
+            assert window.tobytes() == files[name][at : at + 2048]
 
     read_windows(120)
     stats = settle(mounted)
@@ -107,7 +105,9 @@ def test_a_fill_stops_when_the_cache_is_full(origin, remote):
     assert stats["peak_memory_bytes"] <= 8 * MIB
 
 
-@pytest.mark.parametrize("options", [NO_CACHE, ["--prefetch", "sequential"], ["--prefetch", "plan"]])
+@pytest.mark.parametrize(
+    "options", [NO_CACHE, ["--prefetch", "sequential"], ["--prefetch", "plan"]]
+)
 def test_a_shuffle_is_left_alone_where_nothing_could_be_gained(options, origin, remote):
     files = make_files(origin, 400, 3000, directories=1)
     mounted = remote(*options)
