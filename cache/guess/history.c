@@ -12,6 +12,8 @@ void efs_history_add(struct efs_history *h, struct efs_node *file)
 {
     if (!h->files && !(h->files = calloc(h->capacity, sizeof(struct efs_node *))))
         return;
+    if (!efs_history_place(h, file) && h->distinct < h->capacity)
+        h->distinct++;
     h->last = h->last == UINT32_MAX ? 1 : h->last + 1;
     h->files[h->last % h->capacity] = file;
     file->place_in_history = h->last;

@@ -7,6 +7,7 @@
 /* Start from zero, with a capacity. Places count from 1, and the oldest are forgotten. */
 struct efs_history {
     uint32_t capacity, last;
+    uint32_t distinct; /* how many files have a place */
     struct efs_node **files;
 };
 
@@ -18,10 +19,5 @@ struct efs_node *efs_history_at(const struct efs_history *h, uint32_t place);
 
 /* The file's latest place, or 0. */
 uint32_t efs_history_place(const struct efs_history *h, const struct efs_node *file);
-
-static inline uint32_t efs_history_length(const struct efs_history *h)
-{
-    return efs_min(h->last, h->capacity);
-}
 
 #endif

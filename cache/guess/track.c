@@ -7,6 +7,7 @@
 enum {
     LEAST_READS = 16,
     LISTING_REACH = 32, /* files of the kind; workers overtake each other */
+    SMALL_DIRECTORY = 128,
     NODES_SEARCHED = 128,
     HISTORY_REACH = 32, /* the reads of all workers are interleaved there */
 };
@@ -117,8 +118,8 @@ static bool is_straight(const struct efs_tracks *t, const struct efs_track *trac
     /* It would put all_reads * span / files there. Four times that comes less than once in 10^5. */
     if (track->reads * files >= 4 * all_reads * track->span)
         return true;
-    /* A scan may cross many small directories, of which `files` counts only one. */
-    return is_dense && all_reads <= 4 * track->reads && track->reads < UINT64_C(3) * LEAST_READS;
+    /* That cannot be reached in small directories, where little is lost by being wrong. */
+    return files < SMALL_DIRECTORY && is_dense && all_reads <= 4 * track->reads;
 }
 
 bool efs_tracks_note(struct efs_tracks *t, struct efs_node *file, struct efs_track *found)
@@ -134,7 +135,7 @@ bool efs_tracks_note(struct efs_tracks *t, struct efs_node *file, struct efs_tra
     struct efs_track *track = NULL;
     if (is_straight(t, listed, file->parent->children->count))
         track = listed;
-    else if (repeated && is_straight(t, repeated, efs_history_length(&t->history)))
+    else if (repeated && is_straight(t, repeated, t->history.distinct))
         track = repeated;
     if (!track)
         return false;

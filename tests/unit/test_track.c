@@ -68,7 +68,7 @@ static void shuffles_are_no_tracks(void **state)
     (void)state;
     for (unsigned count = 150; count <= MAX_FILES; count *= 2) {
         begin_with_files(count);
-        for (int epoch = 0; epoch < 4; epoch++) {
+        for (unsigned epoch = 0; epoch < 2 + MAX_FILES / count / 4; epoch++) {
             shuffle(order, count, &random);
             assert_int_equal(reads_until_found(count, 1, 1, &found), 0);
         }
