@@ -21,7 +21,7 @@ WORKERS = 2
 STEP_SECONDS = 0.064
 
 
-class Hdf5Images(Dataset):  # type: ignore[misc]
+class Hdf5Images(Dataset):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.file: Any = None
@@ -37,7 +37,7 @@ class Hdf5Images(Dataset):  # type: ignore[misc]
         return torch.from_numpy(self.file["images"][index]), int(self.file["labels"][index])
 
 
-class NpyImages(Dataset):  # type: ignore[misc]
+class NpyImages(Dataset):
     def __init__(self, path: Path) -> None:
         self.images = np.load(path, mmap_mode="r")
         self.labels = np.load(path.with_name("labels.npy"))

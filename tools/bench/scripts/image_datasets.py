@@ -192,12 +192,13 @@ class _TorchSerializedList:
 class DatasetFromList(Dataset):
     def __init__(self, records: list[dict[str, Any]]) -> None:
         self._lst = _TorchSerializedList(records)
+        self._copy = True
 
     def __len__(self) -> int:
         return len(self._lst)
 
     def __getitem__(self, index: int) -> Any:
-        return self._lst[index]
+        return copy.deepcopy(self._lst[index]) if self._copy else self._lst[index]
 
 
 class MapDataset(Dataset):
@@ -209,7 +210,7 @@ class MapDataset(Dataset):
         return len(self._dataset)
 
     def __getitem__(self, index: int) -> Sample:
-        return self._map_func(copy.deepcopy(self._dataset[int(index)]))
+        return self._map_func(self._dataset[int(index)])
 
 
 def detectron2_like(root: str) -> Any:
