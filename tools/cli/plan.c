@@ -18,6 +18,8 @@ struct planner {
     struct efs_feed feed;
     struct efs_lines lines;
     char directory[PATH_MAX];
+    struct efs_mount_place mount; /* that holds the directory */
+    char detour[3 * PATH_MAX];
     const char *operand; /* the mount point as it was typed, if lines may begin with that */
     void *introduced;    /* a search tree of the directories that the kernel has been shown */
     bool detached;
@@ -35,8 +37,20 @@ static bool exists(const struct planner *p, const char *path)
     return in_mount(p, path, strlen(path), full) && access(full, F_OK) == 0;
 }
 
-/* An absolute path may reach the mount through a symbolic link. */
-static const char *below_mount(const struct planner *p, char *path)
+/* Spells `rest` of the mount's directory `within` from the plan's own directory. */
+static const char *by_way_of_root(struct planner *p, const char *within, const char *rest)
+{
+    char *to = p->detour;
+    const char *own = efs_path_below(p->mount.directory, p->directory);
+    for (const char *at = *own ? own : NULL; at; at = strchr(at + 1, '/'))
+        to = stpcpy(to, "../");
+    size_t room = sizeof p->detour - (size_t)(to - p->detour);
+    snprintf(to, room, "%s%s%s", within, *within ? "/" : "", rest);
+    return strlen(p->detour) < PATH_MAX ? p->detour : NULL;
+}
+
+/* An absolute path may reach any directory of the mount, also through a symbolic link. */
+static const char *below_mount(struct planner *p, char *path)
 {
     const char *rest = efs_path_below(p->directory, path);
     char resolved[PATH_MAX];
@@ -46,17 +60,26 @@ static const char *below_mount(const struct planner *p, char *path)
         *slash = '/';
         if (!found)
             break;
-        if (strcmp(resolved, p->directory) == 0)
-            rest = slash + 1;
+        const char *within = efs_path_below(p->mount.directory, resolved);
+        if (within)
+            rest = by_way_of_root(p, within, slash + 1);
     }
     return rest ? rest : path;
 }
 
-static const char *relative_to_mount(const struct planner *p, char *path)
+static const char *without_dots(const char *path)
+{
+    while (path[0] == '.' && path[1] == '/')
+        path += 1 + strspn(path + 1, "/");
+    return path;
+}
+
+/* The result lasts until the next call. */
+static const char *relative_to_mount(struct planner *p, char *path)
 {
     if (path[0] == '/')
         return below_mount(p, path);
-    const char *rest = p->operand ? efs_path_below(p->operand, path) : NULL;
+    const char *rest = p->operand ? efs_path_below(p->operand, without_dots(path)) : NULL;
     return rest ? rest : path;
 }
 
@@ -78,7 +101,7 @@ static char *tidy(char *line)
 }
 
 /* The path that a line means; "" for a blank line. A file of the very name that it spells wins. */
-static const char *interpret(const struct planner *p, char *line, char scratch[PATH_MAX])
+static const char *interpret(struct planner *p, char *line, char scratch[PATH_MAX])
 {
     snprintf(scratch, PATH_MAX, "%s", line);
     char *tidied = tidy(scratch);
@@ -177,6 +200,7 @@ static int declare(struct planner *p, const char *mountpoint, const char *file,
     int rc = efs_mounts_resolve(mountpoint, p->directory, err);
     if (rc < 0)
         return rc;
+    p->mount = efs_mounts_holding(p->directory);
     bool from_stdin = strcmp(file, "-") == 0;
     p->lines.name = from_stdin ? "the standard input" : file;
     p->lines.fd =
@@ -187,7 +211,7 @@ static int declare(struct planner *p, const char *mountpoint, const char *file,
     p->feed.pause = wait_for_room;
     if ((rc = efs_feed_open(&p->feed, EFS_CONTROL_PLAN_DECLARED, err)) == 0) {
         /* `find data -type f` begins every line with "data/". */
-        p->operand = exists(p, mountpoint) ? NULL : mountpoint;
+        p->operand = exists(p, mountpoint) ? NULL : without_dots(mountpoint);
         rc = send_lines(p, err);
     }
     close(p->lines.fd);
