@@ -29,7 +29,7 @@ CACHE_SOURCES := $(filter-out $(HDF5_SOURCES),$(wildcard cache/*.c cache/*/*.c c
 CLI_SOURCES := $(wildcard fs/*.c tools/cli/*.c)
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
 BENCH_TOOLS := $(patsubst tools/bench/%.c,$(BUILD)/bench/%,$(wildcard tools/bench/*.c))
-HOOK := $(patsubst tools/%,$(BUILD)/%,$(wildcard tools/hook/*.py tools/hook/*/*.py))
+HOOK := $(patsubst tools/%,$(BUILD)/%,$(wildcard tools/hook/*.py tools/hook/*/*.py tools/hook/*/py.typed))
 
 .PHONY: all unit bench-tools clean
 .SECONDARY:
@@ -50,7 +50,7 @@ $(BUILD)/epochfs: $(call objects,$(CLI_SOURCES)) $(BUILD)/libcache.a
 $(BUILD)/epochfs-hdf5: $(call objects,$(HDF5_SOURCES)) $(BUILD)/libcache.a
 	$(CC) $(ALL_CFLAGS) -Wl,--as-needed $(LDFLAGS) $^ $(HDF5_LIBS) $(call libs,$(CACHE_PACKAGES)) -o $@
 
-$(BUILD)/hook/%.py: tools/hook/%.py
+$(BUILD)/hook/%: tools/hook/%
 	install -D -m 644 $< $@
 
 $(BUILD)/unit/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/libcache.a

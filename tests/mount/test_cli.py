@@ -16,7 +16,7 @@ from bench.process import alive, wait_until
 from bench.watchdog import Watchdog, abort_mounts, fuse_mounts
 from mount.samples import frozen, make_files
 
-COMMANDS = ["mount", "unmount", "run", "plan", "warm", "stats"]
+COMMANDS = ["mount", "unmount", "run", "plan", "warm", "stats", "hook"]
 NOBODY = 65534
 AS_NOBODY = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
 
@@ -332,3 +332,20 @@ def test_run_leaves_no_mount_however_it_ends(number, origin, point, epochfs):
         run.send_signal(number)
         assert run.wait(30) == (128 + number if number == signal.SIGTERM else -number)
         wait_until(lambda: not fuse_mounts(point), "the mount to go")
+
+
+@pytest.mark.parametrize(
+    ("operand", "line"),
+    [
+        ("data", "./data/class0/00000.bin"),
+        ("./data", "data/class0/00000.bin"),
+        ("data", "{top}/link/00000.bin"),
+        ("data/class1", "{top}/data/class0/00000.bin"),
+    ],
+)
+def test_plan_takes_any_way_into_the_mount(operand, line, origin, tmp_path, mount, cli):
+    mounted = mount(origin, at=tmp_path / "data")
+    (tmp_path / "link").symlink_to("data/class0")
+    result = cli("plan", operand, "-", input=line.format(top=tmp_path), cwd=tmp_path, check=True)
+    assert result.stderr == ""
+    wait_until(lambda: mounted.stats()["bytes_fetched"] == 1000, "the planned file")

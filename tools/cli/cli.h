@@ -20,7 +20,7 @@ struct efs_command {
 };
 
 extern const struct efs_command efs_command_mount, efs_command_unmount, efs_command_run,
-    efs_command_plan, efs_command_warm, efs_command_stats;
+    efs_command_plan, efs_command_warm, efs_command_stats, efs_command_hook;
 
 /* Prints "epochfs: ..." on stderr, with control characters escaped. */
 void efs_cli_say(const char *format, ...) EFS_PRINTF(1, 2);

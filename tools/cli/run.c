@@ -8,6 +8,7 @@
 
 #include "tools/cli/daemon.h"
 #include "tools/cli/mounts.h"
+#include "tools/cli/refusals.h"
 #include "tools/cli/summary.h"
 
 /* As env and timeout have them, so that the lower ones are the command's own. */
@@ -183,10 +184,12 @@ static int run_and_sum_up(const struct job *job)
         efs_summary_add_all(&summary);
     int status = EXIT_OWN_FAILURE;
     if (!summary.failed) {
+        int refusals = efs_refusals_listen(summary.before);
         status = supervise(job->command);
         signal(SIGPIPE, SIG_IGN);
         if (status != EXIT_CANNOT_RUN && status != EXIT_NOT_FOUND)
             efs_summary_print(&summary);
+        efs_refusals_explain(refusals);
     }
     efs_summary_free(&summary);
     return status == 0 && summary.failed ? EXIT_OWN_FAILURE : status;

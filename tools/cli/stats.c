@@ -22,6 +22,7 @@ static void print_table(const json_t *s)
 {
     uint64_t samples = efs_reply_count(s, "samples_ready") + efs_reply_count(s, "samples_late");
     print_text("source", s, "source");
+    print_text("overlay", s, "overlay");
     printf("readers stalled  %.2f s of %.0f s mounted\n", efs_reply_number(s, "stall_seconds"),
            efs_reply_number(s, "uptime_seconds"));
     if (samples)
@@ -31,6 +32,8 @@ static void print_table(const json_t *s)
         printf("ready in time    no samples read yet\n");
     printf("fetched          %s, and %s read from the disk cache\n", bytes(s, "bytes_fetched").text,
            bytes(s, "bytes_from_cache").text);
+    if (efs_reply_count(s, "bytes_guessed") > 0)
+        printf("guessed          %s of what was fetched\n", bytes(s, "bytes_guessed").text);
     printf("never read       %s of what was fetched (estimate)\n",
            bytes(s, "bytes_fetched_unread").text);
     if (efs_reply_count(s, "indexes_built") + efs_reply_count(s, "indexes_loaded") > 0)

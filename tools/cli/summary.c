@@ -101,13 +101,14 @@ static bool print_mount(const char *directory, struct change c)
 static bool is_sound(const char *directory, struct change c, bool lost)
 {
     uint64_t failed = growth(c, "failed_reads");
+    const char *log = efs_reply_text(c.after, "log");
     if (lost)
         efs_cli_say("--strict: %s died, hung or was unmounted while the command ran, so reads may "
                     "have failed",
                     directory);
     else if (failed)
-        efs_cli_say("--strict: %" PRIu64 " %s of %s failed; the log has every cause", failed,
-                    failed == 1 ? "read" : "reads", directory);
+        efs_cli_say("--strict: %" PRIu64 " %s of %s failed; see %s", failed,
+                    failed == 1 ? "read" : "reads", directory, log ? log : "its daemon's log");
     return !lost && !failed;
 }
 

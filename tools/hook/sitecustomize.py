@@ -25,6 +25,11 @@ def _start_hook():
         from epochfs_hook import imports
 
         imports.wait_for_torch()
+        setting = os.environ.get("EPOCHFS_REFUSALS")
+        if setting:
+            from epochfs_hook import refusals
+
+            refusals.watch(setting)
     except Exception as error:
         sys.stderr.write("epochfs: the hook did not start: " + repr(error) + "\n")
 

@@ -14,12 +14,18 @@ if TYPE_CHECKING:
     from typing import Any, Sequence
 
 _AWAITED = "torch.utils.data"
+_started = False
 
 
 def wait_for_torch() -> None:
+    """The launcher, an installed .pth file and the script may all call this; the first counts."""
+    global _started
+    if _started:
+        return
+    _started = True
     if _AWAITED in sys.modules:
         _watch_loaders()
-    elif _Finder not in sys.meta_path:
+    else:
         # It stays for good: taking it out could make an import in another thread skip a finder.
         sys.meta_path.insert(0, _Finder)
 
