@@ -26,7 +26,7 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
 HDF5_SOURCES := $(wildcard cache/format/hdf5/*.c)
 CACHE_SOURCES := $(filter-out $(HDF5_SOURCES),$(wildcard cache/*.c cache/*/*.c cache/*/*/*.c))
-CLI_SOURCES := $(wildcard fs/*.c tools/cli/*.c)
+CLI_SOURCES := $(wildcard fs/*.c fs/*/*.c tools/cli/*.c)
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
 BENCH_TOOLS := $(patsubst tools/bench/%.c,$(BUILD)/bench/%,$(wildcard tools/bench/*.c))
 HOOK := $(patsubst tools/%,$(BUILD)/%,$(wildcard tools/hook/*.py tools/hook/*/*.py tools/hook/*/py.typed))

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "fs/overlay/follow.h"
 #include "fs/protocol.h"
 #include "fs/report.h"
 #include "fs/witness.h"
@@ -15,7 +16,8 @@
 struct control {
     fuse_req_t request;
     struct efs_fs *fs;
-    struct efs_node *directory;
+    fuse_ino_t id;
+    struct efs_node *directory; /* NULL for one that only the overlay has */
     struct efs_error error;
     struct efs_control_message message; /* the request, and then the reply */
     size_t count;
@@ -107,14 +109,21 @@ static int resolve_records(struct control *c, struct efs_node **unlisted)
             return efs_fail(&c->error, -EINVAL, "a record is cut short; send whole records");
         at += sizeof record;
         struct efs_item item;
-        int rc = efs_path_follow(c->directory, at, record.path_length, &item);
+        int rc = c->fs->overlay
+                     ? efs_follow_path(c->fs->overlay, c->id, at, record.path_length, &item)
+                     : efs_path_follow(c->directory, at, record.path_length, &item);
         at += record.path_length;
         if (rc == -EAGAIN && *unlisted)
             efs_dataset_learn(c->fs->dataset, item.node, EFS_PLANNING, NULL);
         else if (rc == -EAGAIN)
             *unlisted = item.node;
-        c->entries[c->count] = rc == 0 && !item.node->is_directory ? entry_for(item, &record)
-                                                                   : (struct efs_plan_entry){0};
+        struct efs_plan_entry *entry = &c->entries[c->count];
+        if (rc == EFS_FOLLOW_LOCAL) /* known, and with no bytes to fetch */
+            *entry = (struct efs_plan_entry){.file = c->fs->root};
+        else if (rc == 0 && !item.node->is_directory)
+            *entry = entry_for(item, &record);
+        else
+            *entry = (struct efs_plan_entry){0};
     }
     return *unlisted ? -EAGAIN : 0;
 }
@@ -192,17 +201,17 @@ void efs_control_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void
                        size_t input_size, size_t output_size)
 {
     struct efs_fs *fs = fuse_req_userdata(request);
-    struct efs_item item = efs_fs_item(fs, id);
+    struct efs_item item = efs_fs_is_overlay_id(id) ? (struct efs_item){0} : efs_fs_item(fs, id);
     struct efs_node *node = item.node;
+    bool is_directory = node ? node->is_directory : flags & FUSE_IOCTL_DIR;
     (void)argument;
     (void)file;
-    (void)flags;
     (void)output_size;
-    if (command != EFS_CONTROL_IOCTL || !node->is_directory) {
+    if (command != EFS_CONTROL_IOCTL || !is_directory) {
         /* Python before 3.14 asks of every file that it opens whether it is a terminal. That is the
          * only sign that we get of a file which is then read from the page cache. */
         fuse_reply_err(request, ENOTTY);
-        if (!node->is_directory)
+        if (node && !is_directory)
             efs_dataset_opened(fs->dataset, item);
         return;
     }
@@ -217,6 +226,7 @@ void efs_control_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void
     }
     c->request = request;
     c->fs = fs;
+    c->id = id;
     c->directory = node;
     c->error.code = 0;
     c->count = 0;

@@ -17,6 +17,7 @@
 #include "fs/data.h"
 #include "fs/interrupt.h"
 #include "fs/names.h"
+#include "fs/overlay/overlay.h"
 
 #define MAX_THREADS 16
 /* Cold reads are background requests, and the kernel's default lets only 12 be under way. */
@@ -35,7 +36,9 @@ struct efs_mount {
 
 static void on_init(void *fs, struct fuse_conn_info *connection)
 {
-    (void)fs;
+    /* With no OPEN to carry O_TRUNC, it has to come as a SETATTR. */
+    if (((struct efs_fs *)fs)->overlay)
+        connection->want &= ~(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_HANDLE_KILLPRIV);
     /* Every listing must bring its inodes along, because only those can be pushed to. */
     connection->want &= ~(FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_AUTO_INVAL_DATA);
     connection->want |= connection->capable & FUSE_CAP_CACHE_SYMLINKS;
@@ -52,7 +55,7 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *fi
     fuse_reply_err(request, ENOSYS);
 }
 
-static const struct fuse_lowlevel_ops operations = {
+static const struct fuse_lowlevel_ops read_only_operations = {
     .init = on_init,
     .open = on_open,
     .opendir = on_open,
@@ -133,12 +136,17 @@ static int check_device(struct efs_error *err)
 
 static int new_session(struct efs_mount *m, bool allow_other, struct efs_error *err)
 {
+    struct fuse_lowlevel_ops operations = read_only_operations;
+    int rc = m->fs.overlay ? efs_overlay_install(m->fs.overlay, &operations, err) : 0;
+    if (rc < 0)
+        return rc;
     struct efs_dataset_stats stats;
     efs_dataset_stats(m->fs.dataset, &stats);
     char name[256], *options = NULL;
     snprintf(name, sizeof name, "fsname=%s", stats.source);
     struct fuse_args arguments = FUSE_ARGS_INIT(0, NULL);
-    if (fuse_opt_add_opt(&options, "ro,nosuid,nodev,subtype=epochfs") == 0 &&
+    if (fuse_opt_add_opt(&options, m->fs.overlay ? "rw,default_permissions" : "ro") == 0 &&
+        fuse_opt_add_opt(&options, "nosuid,nodev,subtype=epochfs") == 0 &&
         fuse_opt_add_opt_escaped(&options, name) == 0 &&
         (!allow_other || fuse_opt_add_opt(&options, "allow_other") == 0) &&
         fuse_opt_add_arg(&arguments, "epochfs") == 0 && fuse_opt_add_arg(&arguments, "-o") == 0 &&
@@ -233,6 +241,11 @@ static int open_parts(struct efs_mount *m, const struct efs_mount_config *config
     dataset.page_cache = efs_data_page_cache(&m->fs);
     dataset.has_given_up = efs_interrupt_pending;
     int rc = efs_mount_is_descriptor(config->mountpoint) ? 0 : check_device(err);
+    if (rc == 0 && config->overlay) {
+        struct efs_overlay_config overlay = {config->overlay, config->allow_other,
+                                             dataset.memory_bytes};
+        rc = efs_overlay_open(&m->fs, &overlay, &dataset.page_cache, err);
+    }
     if (rc < 0 || (rc = efs_dataset_open(&dataset, &m->fs.dataset, err)) < 0)
         return rc;
     m->fs.root = efs_dataset_root(m->fs.dataset);
@@ -259,7 +272,8 @@ int efs_mount_open(const struct efs_mount_config *config, struct efs_mount **out
                             .mounted_at = time(NULL),
                             .mounted_us = efs_now_us(),
                             .prefetch = config->dataset.prefetch,
-                            .log_path = config->log_path};
+                            .log_path = config->log_path,
+                            .overlay_path = config->overlay};
     int rc = open_parts(m, config, err);
     if (rc < 0) {
         efs_mount_close(m);
@@ -284,6 +298,7 @@ void efs_mount_close(struct efs_mount *m)
     if (m->fs.dataset)
         efs_dataset_stop(m->fs.dataset);
     stop_threads(m);
+    efs_overlay_close(m->fs.overlay);
     efs_dataset_close(m->fs.dataset);
     if (m->mounted)
         fuse_session_unmount(m->fs.session);

@@ -8,6 +8,7 @@ struct efs_mount_config {
     struct efs_dataset_config dataset; /* the page cache and has_given_up are filled in here */
     const char *mountpoint;            /* absolute; or /dev/fd/N, which another has mounted */
     const char *log_path;              /* for the statistics, or NULL; must outlive the mount */
+    const char *overlay;               /* absolute, or NULL; must outlive the mount */
     bool allow_other;
 };
 

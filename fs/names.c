@@ -4,11 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Nothing that the kernel has been told ever changes. */
-#define FOR_EVER_S (365.0 * 24 * 3600)
 #define BLOCK_BYTES 4096
-/* Programs size their read buffers by it. Python's would be filled on every small read. */
-#define PREFERRED_READ_BYTES (32 * EFS_KIB)
 
 static mode_t mode_of(const struct efs_node *node)
 {
@@ -23,7 +19,7 @@ static ino_t number_of(struct efs_item item)
     return id & EFS_ROW_ID ? id : item.node->number;
 }
 
-static struct stat attributes(const struct efs_fs *fs, struct efs_item item)
+struct stat efs_names_attributes(const struct efs_fs *fs, struct efs_item item)
 {
     const struct efs_node *node = item.node;
     uint64_t size_bytes = node->is_directory ? BLOCK_BYTES : item.size_bytes;
@@ -35,7 +31,7 @@ static struct stat attributes(const struct efs_fs *fs, struct efs_item item)
         .st_uid = fs->uid,
         .st_gid = fs->gid,
         .st_size = (off_t)size_bytes,
-        .st_blksize = PREFERRED_READ_BYTES,
+        .st_blksize = EFS_PREFERRED_READ_BYTES,
         .st_blocks = (blkcnt_t)((size_bytes + 511) / 512),
         .st_atim = modified,
         .st_mtim = modified,
@@ -50,14 +46,36 @@ static struct fuse_entry_param bare_entry(struct efs_item item)
         .attr = {.st_ino = number_of(item), .st_mode = mode_of(item.node) & S_IFMT}};
 }
 
-static struct fuse_entry_param entry_for(const struct efs_fs *fs, struct efs_item item)
+struct fuse_entry_param efs_names_entry(const struct efs_fs *fs, struct efs_item item)
 {
     if (item.size_bytes == EFS_SIZE_UNKNOWN)
         return bare_entry(item);
     return (struct fuse_entry_param){.ino = efs_fs_id(item),
-                                     .attr = attributes(fs, item),
-                                     .attr_timeout = FOR_EVER_S,
-                                     .entry_timeout = FOR_EVER_S};
+                                     .attr = efs_names_attributes(fs, item),
+                                     .attr_timeout = EFS_FOR_EVER_S,
+                                     .entry_timeout = EFS_FOR_EVER_S};
+}
+
+uint64_t efs_names_count(const struct efs_node *directory)
+{
+    const struct efs_strip *strip = efs_strip_of(directory);
+    return strip ? strip->rows.count : directory->children->count;
+}
+
+struct efs_item efs_names_child_at(const struct efs_node *directory, uint64_t place)
+{
+    struct efs_strip *strip = efs_strip_of(directory);
+    return strip ? efs_strip_item(strip, place)
+                 : efs_item_at(&directory->children->nodes[place], 0);
+}
+
+const char *efs_names_text(struct efs_item item, char room[EFS_ROW_NAME_BYTES])
+{
+    const struct efs_strip *strip = item.node->is_directory ? NULL : efs_strip_of(item.node);
+    if (!strip)
+        return item.node->name;
+    efs_strip_name(strip, item.offset / strip->stride_bytes, room);
+    return room;
 }
 
 /* A request that is answered once the dataset has learned something. */
@@ -122,17 +140,17 @@ void efs_names_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
         return;
     }
     /* An entry without an id lets the kernel remember that the name is absent. */
-    struct fuse_entry_param absent = {.entry_timeout = FOR_EVER_S};
-    struct fuse_entry_param entry = item.node ? entry_for(fs, item) : absent;
+    struct fuse_entry_param absent = {.entry_timeout = EFS_FOR_EVER_S};
+    struct fuse_entry_param entry = item.node ? efs_names_entry(fs, item) : absent;
     fuse_reply_entry(request, &entry);
 }
 
 void efs_names_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
 {
     struct efs_fs *fs = fuse_req_userdata(request);
-    struct stat status = attributes(fs, efs_fs_item(fs, id));
+    struct stat status = efs_names_attributes(fs, efs_fs_item(fs, id));
     (void)file;
-    fuse_reply_attr(request, &status, FOR_EVER_S);
+    fuse_reply_attr(request, &status, EFS_FOR_EVER_S);
 }
 
 void efs_names_readlink(fuse_req_t request, fuse_ino_t id)
@@ -146,10 +164,8 @@ static void reply_with_children(fuse_req_t request, struct efs_node *directory, 
                                 off_t offset)
 {
     const struct efs_fs *fs = fuse_req_userdata(request);
-    struct efs_children *children = directory->children;
-    struct efs_strip *strip = efs_strip_of(directory);
     struct efs_node *dots[] = {directory, directory->parent ? directory->parent : directory};
-    uint64_t count = strip ? strip->rows.count : children->count;
+    uint64_t count = efs_names_count(directory);
     char *reply = malloc(size);
     if (!reply) {
         fuse_reply_err(request, ENOMEM);
@@ -158,17 +174,15 @@ static void reply_with_children(fuse_req_t request, struct efs_node *directory, 
     size_t used = 0;
     for (uint64_t at = (uint64_t)offset; at < count + 2; at++) {
         char row_name[EFS_ROW_NAME_BYTES];
-        const char *name = row_name;
+        const char *name;
         struct fuse_entry_param entry;
         if (at < 2) {
             name = at == 0 ? "." : "..";
             entry = bare_entry(efs_item_at(dots[at], 0));
-        } else if (strip) {
-            efs_strip_name(strip, at - 2, row_name);
-            entry = entry_for(fs, efs_strip_item(strip, at - 2));
         } else {
-            name = children->nodes[at - 2].name;
-            entry = entry_for(fs, efs_item_at(&children->nodes[at - 2], 0));
+            struct efs_item item = efs_names_child_at(directory, at - 2);
+            name = efs_names_text(item, row_name);
+            entry = efs_names_entry(fs, item);
         }
         size_t needed =
             fuse_add_direntry_plus(request, reply + used, size - used, name, &entry, (off_t)at + 1);

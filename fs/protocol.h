@@ -29,7 +29,7 @@
  *   done_bytes     bytes of the entries finished with
  *   uncached_bytes of a FILL plan: bytes that the disk cache had no room for */
 enum efs_control_op {
-    EFS_CONTROL_HELLO = 1,     /* answers pid, uid, source, prefetch, and plans: false if ignored */
+    EFS_CONTROL_HELLO = 1,     /* answers pid, uid, source, overlay, prefetch, plans (if heeded) */
     EFS_CONTROL_STATS = 2,     /* answers as `epochfs stats --json` prints */
     EFS_CONTROL_PLAN_OPEN = 3, /* `number` is an efs_control_plan_kind */
     /* The payload is records, perhaps none. `number` says that the entries before it have been

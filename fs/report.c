@@ -47,6 +47,7 @@ static json_t *identify(const struct efs_fs *fs, const struct efs_dataset_stats 
 {
     json_t *report = with(json_object(), "source", text_or_null(stats->source));
     report = with(report, "pid", json_integer(getpid()));
+    report = with(report, "overlay", text_or_null(fs->overlay_path));
     return with(report, "prefetch", json_string(efs_prefetch_name(fs->prefetch)));
 }
 

@@ -17,12 +17,22 @@ struct efs_fs {
     uint64_t mounted_us;
     enum efs_prefetch prefetch;
     const char *log_path; /* NULL when logging to the terminal */
+    const char *overlay_path;
+    struct efs_overlay *overlay; /* NULL on a read-only mount, as is its path */
 };
 
 /* Nodes outlive the mount, so the kernel's id for one is its address, and lookups need no count. A
  * row has no node: its id is this bit, its strip's serial number and its place. */
 #define EFS_ROW_ID (UINT64_C(1) << 63)
 _Static_assert(EFS_INDEX_MAX_ROWS << EFS_STRIP_BITS == EFS_ROW_ID, "the three must fit");
+
+/* What only the overlay has is this bit and a serial number. It has no item. */
+#define EFS_OVERLAY_ID (UINT64_C(1) << 62)
+
+static inline bool efs_fs_is_overlay_id(fuse_ino_t id)
+{
+    return (id & (EFS_ROW_ID | EFS_OVERLAY_ID)) == EFS_OVERLAY_ID;
+}
 
 static inline struct efs_item efs_fs_item(const struct efs_fs *fs, fuse_ino_t id)
 {

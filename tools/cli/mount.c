@@ -29,7 +29,7 @@ static int run(int argc, char **argv)
 const struct efs_command efs_command_mount = {
     .name = "mount",
     .operands = "SOURCE MOUNTPOINT [OPTIONS]",
-    .summary = "Present a dataset as a read-only directory",
+    .summary = "Present a dataset as a directory",
     .help =
         "SOURCE is a local or NFS path, http(s)://host/dir/ or s3://bucket/prefix. A single HDF5,\n"
         "tar or zip file mounts as its contents, and any other as a directory with that file in\n"
@@ -48,6 +48,7 @@ const struct efs_command efs_command_mount = {
         "  --flat-hdf5        serve each HDF5 file unchunked and decoded, for fast h5py\n"
         "  --labels DATASET   add NAME.by-label/LABEL/ for the images in an HDF5 file\n"
         "  --classes A,B      show only these labels there\n"
+        "  --overlay DIR      make the mount writable, and keep what is written in DIR\n"
         "  --allow-other      let other users read the mount\n"
         "  --log FILE         where failures are logged (under $XDG_STATE_HOME/epochfs)\n"
         "  -f, --foreground   stay in the foreground and log to stderr\n"
@@ -59,6 +60,7 @@ const struct efs_command efs_command_mount = {
         "  epochfs mount https://example.org/datasets/birds/ data --cache-size 50G\n"
         "  epochfs mount s3://bucket/faces.h5 data --labels labels\n"
         "  epochfs mount s3://bucket/scans data --flat-hdf5\n"
+        "  epochfs mount s3://bucket/coco data --overlay coco-changes\n"
         "  epochfs mount /nfs/imagenet data --cache-dir /scratch/epochfs\n",
     .run = run,
 };

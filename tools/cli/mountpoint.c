@@ -9,6 +9,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "cache/store/location.h"
 #include "tools/cli/mounts.h"
 
 static int clear_dead_mount(const char *directory, struct efs_error *err)
@@ -44,6 +45,28 @@ static int check_empty(const char *directory, struct efs_error *err)
     return rc;
 }
 
+/* What realpath() will say of an absolute path once its missing directories have been made. */
+static void resolve_ahead(const char *path, char resolved[PATH_MAX])
+{
+    char next[2 * PATH_MAX];
+    *resolved = '\0';
+    for (size_t length; *(path += strspn(path, "/")); path += length) {
+        length = strcspn(path, "/");
+        if (length <= 2 && strncmp(path, "..", length) == 0) {
+            char *slash = strrchr(resolved, '/');
+            if (length == 2 && slash)
+                *slash = '\0';
+            continue;
+        }
+        snprintf(next, sizeof next, "%s/%.*s", resolved[0] && resolved[1] ? resolved : "",
+                 (int)length, path);
+        if (!realpath(next, resolved))
+            snprintf(resolved, PATH_MAX, "%.*s", PATH_MAX - 1, next);
+    }
+    if (!*resolved)
+        snprintf(resolved, PATH_MAX, "/");
+}
+
 /* The daemon would wait for itself if one of its own files lay in its mount. */
 static int make_absolute(const char **path, char absolute[PATH_MAX], const char *option,
                          const char *mountpoint, struct efs_error *err)
@@ -59,13 +82,8 @@ static int make_absolute(const char **path, char absolute[PATH_MAX], const char 
         return efs_fail(err, -ENAMETOOLONG, "%s is too long; choose a shorter path", option);
     *path = absolute;
 
-    /* Judge by the longest part of the path that exists so far. */
-    char existing[PATH_MAX];
-    memcpy(existing, absolute, PATH_MAX);
-    bool resolved;
-    for (char *slash; !(resolved = realpath(existing, here)) && (slash = strrchr(existing, '/'));)
-        *slash = '\0';
-    if (resolved && efs_path_below(mountpoint, here))
+    resolve_ahead(absolute, here);
+    if (efs_path_below(mountpoint, here))
         return efs_fail(err, -ELOOP, "%s lies inside the mount point; put it elsewhere", option);
     return 0;
 }
@@ -80,6 +98,50 @@ static int check_outside_source(const char *location, const char *mountpoint, st
                         "mount outside it",
                         mountpoint);
     return 0;
+}
+
+/* `what` names the other directory, whose path is canonical. */
+static int check_apart(const char *overlay, const char *other, const char *what,
+                       struct efs_error *err)
+{
+    if (efs_path_below(other, overlay))
+        return efs_fail(err, -ELOOP, "the overlay %s lies inside %s %s; put it elsewhere", overlay,
+                        what, other);
+    if (efs_path_below(overlay, other))
+        return efs_fail(err, -ELOOP,
+                        "%s %s lies inside the overlay; give --overlay a directory of its own",
+                        what, other);
+    return 0;
+}
+
+/* People delete a cache without a thought. Where the default falls back to a general directory for
+ * temporary files, the cache is only a folder of its own in that. */
+static int check_apart_from_cache(const char *overlay, const char *wanted, struct efs_error *err)
+{
+    char *chosen, cache[PATH_MAX];
+    if (efs_location_choose(wanted, &chosen, NULL) < 0)
+        return 0;
+    bool is_all_cache = wanted || strcmp(basename(chosen), "epochfs") == 0;
+    resolve_ahead(chosen, cache);
+    free(chosen);
+    return is_all_cache ? check_apart(overlay, cache, "the cache directory", err) : 0;
+}
+
+static int prepare_overlay(struct efs_mountpoint *point, struct efs_mount_config *config,
+                           struct efs_error *err)
+{
+    char absolute[PATH_MAX], source[PATH_MAX];
+    const char *given = config->overlay, *location = config->dataset.location;
+    int rc = make_absolute(&given, absolute, "--overlay", point->directory, err);
+    if (rc < 0 || !given)
+        return rc;
+    resolve_ahead(given, point->overlay);
+    config->overlay = point->overlay;
+    if ((rc = check_apart(point->overlay, point->directory, "the mount point", err)) < 0 ||
+        (!strstr(location, "://") && realpath(location, source) &&
+         (rc = check_apart(point->overlay, source, "the source", err)) < 0))
+        return rc;
+    return check_apart_from_cache(point->overlay, config->dataset.cache_dir, err);
 }
 
 static int prepare_directory(struct efs_mountpoint *point, const struct efs_mount_config *config,
@@ -116,6 +178,8 @@ int efs_mountpoint_prepare(struct efs_mountpoint *point, struct efs_mount_config
                            point->directory, err);
     if (rc == 0)
         rc = make_absolute(&config->log_path, point->log_path, "--log", point->directory, err);
+    if (rc == 0)
+        rc = prepare_overlay(point, config, err);
     if (rc < 0)
         efs_mountpoint_undo(point);
     return rc;

@@ -8,7 +8,7 @@
 
 /* The paths of a mount, made absolute. */
 struct efs_mountpoint {
-    char directory[PATH_MAX], cache_dir[PATH_MAX], log_path[PATH_MAX];
+    char directory[PATH_MAX], cache_dir[PATH_MAX], log_path[PATH_MAX], overlay[PATH_MAX];
     bool created;
 };
 

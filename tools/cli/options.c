@@ -24,6 +24,7 @@ enum {
     FLAT_HDF5,
     LABELS,
     CLASSES,
+    OVERLAY,
 };
 
 static const struct option known[] = {
@@ -39,6 +40,7 @@ static const struct option known[] = {
     {"flat-hdf5", no_argument, NULL, FLAT_HDF5},
     {"labels", required_argument, NULL, LABELS},
     {"classes", required_argument, NULL, CLASSES},
+    {"overlay", required_argument, NULL, OVERLAY},
     {"foreground", no_argument, NULL, 'f'},
     EFS_LAST_OPTIONS,
 };
@@ -104,6 +106,11 @@ static const char *set(struct efs_mount_options *options, int option, const char
     case LOG:
         options->config.log_path = value;
         return *value ? NULL : "a file name";
+    case OVERLAY:
+        if (options->config.overlay && strcmp(options->config.overlay, value) != 0)
+            return "one directory for a mount";
+        options->config.overlay = value;
+        return *value ? NULL : "a directory";
     case EXPAND:
         dataset->unpack.expand = true;
         return NULL;
