@@ -180,3 +180,15 @@ def test_following_reaches_children_and_theirs(method, environment, tmp_path):
     # The last child cannot import the hook, and must start all the same.
     last = "1" if method == "fork" else "0"
     assert environment.output(tmp_path / "family.py", method).split() == ["0", "1", "1", "1", last]
+
+
+def test_a_registered_resolver_reaches_the_hook(environment):
+    environment.hook("install", "--import-only")
+    code = """
+import epochfs
+from epochfs_hook import resolvers
+class Parts: pass
+epochfs.register_resolver(Parts, lambda dataset, index: ("all.bin", index * 10, 10))
+print(resolvers.resolver_of(Parts())([3]))
+"""
+    assert environment.output("-c", code) == "[[('all.bin', 30, 10)]]\n"
