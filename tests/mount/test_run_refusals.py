@@ -41,8 +41,8 @@ def advice(tmp_path, cli):
     make_files(tmp_path / "origin", 1, 10)
     (tmp_path / "origin/module.py").touch()
 
-    def run(code):
-        words = ["--mount", "origin", "data", "--", sys.executable, "-c", PRELUDE + code]
+    def run(code, python=sys.executable):
+        words = ["--mount", "origin", "data", "--", python, "-c", PRELUDE + code]
         result = cli("run", *words, cwd=tmp_path, env={"LC_ALL": "C"})
         assert "SyntaxError" not in result.stderr and "refusals.py" not in result.stderr
         return [line for line in result.stderr.splitlines() if "--overlay" in line]
@@ -61,6 +61,11 @@ def test_a_refused_write_is_explained_once(case, advice, tmp_path):
 @pytest.mark.parametrize("case", INNOCENT)
 def test_nothing_else_is_blamed_on_the_mount(case, advice):
     assert advice(INNOCENT[case]) == []
+
+
+def test_a_checkpoint_is_explained(torch_python, advice):
+    (line,) = advice("import torch; torch.save(1, pathlib.Path('data/new'))", torch_python)
+    assert line.endswith("tried to change new)")
 
 
 def test_a_script_that_outlives_run_writes_to_no_other_file(tmp_path, cli):

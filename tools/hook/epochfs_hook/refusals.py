@@ -105,8 +105,19 @@ def _refused_paths(error: BaseException) -> Iterator[str]:
     """The last path of each line that has the error's name: where two are given, the target."""
     import re
 
+    yield from _saved_by_torch(error)
     for text in (str(error), getattr(error, "stderr", None), getattr(error, "output", None)):
         for line in os.fsdecode(text).splitlines() if isinstance(text, (str, bytes)) else ():
             if _PHRASE in line:
                 quoted = [word for word in re.findall(_QUOTED, line) if word != _PHRASE]
                 yield from (quoted or re.findall(r"[^\s:]*/[^\s:]*", line))[-1:]
+
+
+def _saved_by_torch(error: BaseException) -> Iterator[str]:
+    """torch.save() opens its file in C++, and its message leaves out the path or the cause."""
+    import traceback
+
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    names = frames[-1].f_locals if frames else {}
+    if type(names.get("self")).__name__ == "_open_zipfile_writer_file":
+        yield os.fsdecode(names["name"])
