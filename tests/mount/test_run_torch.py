@@ -88,12 +88,11 @@ def test_training_is_identical_and_fetches_only_what_it_reads(
         assert (stats["plans"], stats["bytes_fetched_unread"], stats["failed_reads"]) == (0, 0, 0)
 
 
-def test_a_custom_sampler_is_named_once_and_trains_the_same(cli, mount, images, torch_python):
+def test_a_custom_sampler_trains_the_same(cli, mount, images, torch_python):
     mounted = mount(images)
     result = cli("run", "--", torch_python, SCRIPT, "custom", mounted.path, check=True)
     assert json.loads(result.stdout) == train_locally(torch_python, "custom", images)
-    (complaint,) = complaints(result)
-    assert "sampler EvensFirst" in complaint
+    assert complaints(result) == []
 
 
 def test_a_mount_that_ignores_plans_is_named(cli, mount, images):

@@ -10,9 +10,9 @@ import traceback
 from unittest import mock
 
 import torch
-from epochfs_hook import loaders
+from epochfs_hook import loaders, taps
 from recorder import OPEN, Refusal
-from torch.utils.data import IterableDataset, RandomSampler, Subset, WeightedRandomSampler
+from torch.utils.data import RandomSampler, Subset, WeightedRandomSampler
 from torchvision.datasets import DatasetFolder
 from world import loader_of, paths_of, without_hook
 
@@ -21,26 +21,7 @@ def _twice(world, dataset, **options):
     return world.compare(lambda: [b for _ in range(2) for b in loader_of(dataset, 4, **options)])
 
 
-def custom_sampler_is_named_and_not_run(world):
-    calls = []
-
-    class Backwards(RandomSampler):
-        def __iter__(self):
-            calls.append(1)
-            return reversed(list(super().__iter__()))
-
-    mount = world.mount()
-    dataset = world.folder(mount.path, 9)
-    _twice(world, dataset, sampler=Backwards(dataset))
-    world.expect_message("sampler Backwards")
-    assert len(calls) == 4 and mount.requests == 0
-
-
 def unknown_datasets_are_named(world):
-    class Stream(IterableDataset):
-        def __iter__(self):
-            return iter(range(9))
-
     class Doubled(DatasetFolder):
         def __len__(self):
             return 2 * len(self.samples)
@@ -54,7 +35,6 @@ def unknown_datasets_are_named(world):
 
     mount = world.mount()
     for dataset, words in [
-        (Stream(), "Stream is iterable"),
         (type("Odd\n\x1b", (list,), {})(range(9)), r"dataset Odd\n\x1b are not known"),
         (world.folder(mount.path, 9, Doubled), "Doubled.samples does not hold a path"),
         (Subset(world.folder(mount.path, 9), Shifted([1, 2])), "Subset.indices is a Shifted"),
@@ -63,13 +43,12 @@ def unknown_datasets_are_named(world):
         world.expect_message(words)
 
 
-def a_wrong_prediction_is_noticed(world):
+def a_patched_stock_sampler_is_followed_all_the_same(world):
     mount = world.mount()
     dataset = world.folder(mount.path, 20)
     with mock.patch.object(RandomSampler, "__iter__", lambda _: iter(range(20))):
-        _twice(world, dataset, shuffle=True, num_workers=1)
-    world.expect_message("other indices")
-    assert [(plan.closed, plan.position) for plan in mount.plans] == [(True, 0)] * 2
+        world.expect_followed(lambda: list(loader_of(dataset, 4, shuffle=True, num_workers=1)))
+    assert [(plan.closed, plan.position) for plan in mount.plans] == [(True, 0), (True, 20)]
 
 
 def a_mount_that_fails_is_named_and_the_other_followed(world):
@@ -97,11 +76,12 @@ def a_mount_that_fails_is_named_and_the_other_followed(world):
 def _with_fault(script, step):
     """Makes the step-th call within the hook raise. Also returns whether there was one."""
     package = os.path.dirname(loaders.__file__)
+    guards = (loaders.__file__, taps.__file__)
     calls = itertools.count()
 
     def trace(frame, event, argument):
         name = frame.f_code.co_filename
-        if name.startswith(package) and name != loaders.__file__ and next(calls) == step:
+        if name.startswith(package) and name not in guards and next(calls) == step:
             raise StopIteration if step % 2 else MemoryError
 
     sys.settrace(trace)

@@ -240,13 +240,12 @@ def shared_generator_between_permutations(world):
         world.expect_followed(partial(script, workers), plans=3)
 
 
-def shared_generator_at_every_batch_is_given_up(world):
+def shared_generator_at_every_batch_leaves_what_is_drawn(world):
     mount = world.mount()
     dataset = world.folder(mount.path, 50)
     sampler = RandomSampler(dataset, True, 640, generator=torch.default_generator)
-    world.compare(lambda: list(loader_of(dataset, 32, sampler=sampler)))
+    world.expect_followed(lambda: list(loader_of(dataset, 32, sampler=sampler)), plans=5)
     world.expect_message("order keeps changing")
-    assert len(mount.plans) == 4 and all(plan.closed for plan in mount.plans)
 
 
 def real_generators_never_change_within_the_hook(world):

@@ -3,11 +3,12 @@
 import gc
 import io
 import os
+import select
 from contextlib import ExitStack, contextmanager, redirect_stderr
 from unittest import mock
 
 import torch
-from epochfs_hook import control, mounts, report
+from epochfs_hook import child, control, mounts, report
 from recorder import Recorder
 from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _BaseDataLoaderIter
@@ -45,6 +46,20 @@ def without_hook():
         yield
     finally:
         _BaseDataLoaderIter._num_yielded = patch
+
+
+@contextmanager
+def waiting_for_children():
+    """The hook takes what a child has ready. Waiting makes a lead the same on a busy machine."""
+    receive = child.Child.receive
+
+    def wait_and_receive(self):
+        while (item := receive(self)) is None:
+            select.select([self._pipe], [], [])
+        return item
+
+    with mock.patch.object(child.Child, "receive", wait_and_receive):
+        yield
 
 
 class World:

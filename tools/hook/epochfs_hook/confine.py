@@ -1,4 +1,4 @@
-"""Makes a forked child harmless to its parent, so that it can run the script's code on blank data.
+"""Makes a forked child harmless to its parent, so that it can run the script's sampler.
 
 That code may print, move the position of a file that it shares with the parent, or store what it
 has computed in a file or in shared memory, where the real run would find it. None of that may
@@ -20,6 +20,7 @@ import sys
 from typing import Any, NamedTuple
 
 from . import mappings
+from .mounts import Mounts
 from .report import Unfollowable
 
 
@@ -46,24 +47,32 @@ _INSTRUCTION = struct.Struct("=HBBI")  # code, how many to skip if true and if f
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _NUMBER_AT, _ARGUMENTS_AT = 0, 16
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000 | errno.EROFS
-_PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _MODE_FILTER = 22, 38, 2
+_PR_SET_PDEATHSIG, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _MODE_FILTER = 1, 22, 38, 2
 
 
-def confine(keep_descriptor: int) -> None:
+def confine(keep_descriptor: int, parent: int) -> None:
     """Call only in a child that is about to end. Raises Unfollowable if it cannot be done."""
     libc = ctypes.CDLL(None)
-    _detach_descriptors(keep_descriptor)
+    libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(0)
+    # A mount cannot be unmounted while anyone has a directory or file open there.
+    mounts = Mounts()
+    if mounts.locate(os.readlink("/proc/self/cwd") + "/"):
+        os.chdir("/")
+    _detach_descriptors(keep_descriptor, mounts)
     _protect_shared_memory(libc)
     _deny_changes(libc)
 
 
-def _detach_descriptors(keep: int) -> None:
+def _detach_descriptors(keep: int, mounts: Mounts) -> None:
     """Gives files a position of their own, and turns all that could be written into /dev/null."""
     inherited = [int(name) for name in os.listdir("/proc/self/fd")]
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in set(inherited) - {keep, null}:
         try:
-            copy = _reopen(descriptor)
+            mounted = mounts.locate(os.readlink(f"/proc/self/fd/{descriptor}") + "/")
+            copy = null if mounted else _reopen(descriptor)
         except OSError:
             copy = null
         os.dup2(copy, descriptor)
@@ -95,14 +104,14 @@ def _deny_changes(libc: Any) -> None:
     """Python's audit hooks would miss what libraries do in C, as torch.save() does."""
     calls = _SYSTEM_CALLS.get(os.uname().machine) if sys.maxsize > 1 << 32 else None
     if calls is None:
-        raise Unfollowable("datasets can be probed only on x86-64 and 64-bit Arm")
+        raise Unfollowable("a child can be confined only on x86-64 and 64-bit Arm")
     code = _filter(calls)
     instructions = ctypes.create_string_buffer(code)
     program = struct.pack("HP", len(code) // _INSTRUCTION.size, ctypes.addressof(instructions))
     word = ctypes.c_ulong
     libc.prctl(_PR_SET_NO_NEW_PRIVS, word(1), word(0), word(0), word(0))
     if libc.prctl(_PR_SET_SECCOMP, word(_MODE_FILTER), program) != 0:
-        raise Unfollowable("datasets cannot be probed, as this system refuses seccomp filters")
+        raise Unfollowable("this system refuses seccomp filters")
 
 
 def _filter(calls: _Calls) -> bytes:

@@ -5,22 +5,26 @@ place that warnings name. Instead the hook is called from the side, in two ways:
 
 - Iterators set `_num_yielded` to 0 when an epoch begins (after taking the workers' seed and before
   starting them) and add 1 for each batch that they return. A descriptor hears those assignments.
-- They draw indices from `_sampler_iter`. That is passed through map(), which has no frame.
+- They draw indices from `_sampler_iter`. That is passed through a tap, which has no frame.
 """
 
 from __future__ import annotations
 
+import contextlib
 import sys
-import weakref
-from typing import Any, Callable
+from typing import Any, Iterator
 
-from . import report, workers
-from .datasets import files_of
+from . import iterables, report, workers
+from .datasets import Files, files_of
 from .epoch import Epoch
 from .forecast import Forecast
+from .indices import indices_in
 from .mounts import Mounts
 from .plans import Plans
+from .replay import Replay
 from .report import Unfollowable
+from .scout import Source
+from .taps import Relay, Tap, items_of, tap
 
 torch = sys.modules["torch"]
 
@@ -35,6 +39,7 @@ def watch() -> None:
     if base is not None and _COUNTER in base.__next__.__code__.co_names:
         setattr(base, _COUNTER, _Counter())
         workers.watch()
+        iterables.watch()
     elif Mounts():
         raise Unfollowable(f"the DataLoader of torch {torch.__version__} is not known")
 
@@ -43,104 +48,100 @@ class _Counter:
     """Without __get__, reading the attribute goes straight to the iterator's dictionary."""
 
     def __set__(self, iterator: Any, value: int) -> None:
-        vars(iterator)[_COUNTER] = value
+        state = vars(iterator)
+        state[_COUNTER] = value
         try:
             if value == 0:
-                _epoch_begins(iterator)
-            elif _FOLLOWER in vars(iterator):
-                vars(iterator)[_FOLLOWER].batch_returned(iterator)
+                _epoch_begins(iterator, resumed=False)
+            elif _FOLLOWER not in state:
+                pass
+            elif isinstance(state["_sampler_iter"], Tap):
+                state[_FOLLOWER].batch_returned(iterator)
+            else:  # torchdata's StatefulDataLoader has loaded a state
+                _epoch_begins(iterator, resumed=True)
         except Exception as error:
             report.explain(error)
 
 
-def _epoch_begins(iterator: Any) -> None:
+def _epoch_begins(iterator: Any, resumed: bool) -> None:
     state = vars(iterator)
     follower = state.pop(_FOLLOWER, None)
     # A new iterator with workers begins twice: before it starts them, and after.
-    if follower is None or not follower.is_unused:
+    if follower is None or resumed or not follower.is_unused:
         if follower is not None:
-            follower.stop()
-        follower = _follow(iterator)
+            follower.relay.stop()
+        follower = _follow(iterator, resumed)
     if follower is not None:
         state[_FOLLOWER] = follower
         follower.begin(iterator)
 
 
-def _follow(iterator: Any) -> _Follower | None:
-    if torch.utils.data.get_worker_info() is not None:
+def _follow(iterator: Any, resumed: bool) -> _Follower | None:
+    data = torch.utils.data
+    if data.get_worker_info() is not None or isinstance(iterator._dataset, data.IterableDataset):
         return None
     mounts = Mounts()
     if not mounts:
         return None
     files = files_of(iterator._dataset, mounts)
-    if not files.on_a_mount:
-        return None
-    plans = Plans()
-    epoch = Epoch(Forecast(iterator._index_sampler), files, plans)
-    return _Follower(iterator, epoch, plans)
+    return _Follower(iterator, files, resumed) if files.on_a_mount else None
+
+
+class _Draws:
+    """The iterator that a loader draws from, for a child to run on."""
+
+    def __init__(self, batched: bool) -> None:
+        self.batched = batched
+        self.iterator: Iterator[Any] = iter(())
+
+    def __call__(self) -> Iterator[list[Any]]:
+        return (indices_in(drawn, self.batched) for drawn in items_of(self.iterator))
 
 
 class _Follower:
-    """Relays an iterator's events to an Epoch, until it ends or fails.
+    """Turns what a loader's iterator does into the events of an Epoch."""
 
-    It holds no reference to the iterator, whose workers must stop as soon as the script drops it.
-    """
-
-    def __init__(self, iterator: Any, epoch: Epoch, plans: Plans) -> None:
-        self._epoch: Epoch | None = epoch
-        self._plans = plans
-        # Also runs at exit. It is given only the plans: a dataset may refer back to the iterator.
-        self._close_plans = weakref.finalize(iterator, _close, plans)
+    def __init__(self, iterator: Any, files: Files, resumed: bool) -> None:
+        sampler = iterator._index_sampler
+        self._draws = _Draws(iterator._auto_collation)
+        replay = None
+        if not resumed:
+            with contextlib.suppress(Unfollowable):
+                replay = Replay(sampler, self._draws.batched)
+        source = Source(self._draws, iterator._dataset)
+        plans = Plans()
+        epoch = Epoch(Forecast(_name_of(sampler), source, replay, wary=True), files, plans)
+        self.relay = Relay(iterator, epoch, plans)
 
     @property
     def is_unused(self) -> bool:
-        return self._epoch is not None and self._epoch.batches_drawn == 0
+        return self.relay.epoch is not None and self.relay.epoch.batches_drawn == 0
 
     def begin(self, iterator: Any) -> None:
         # Newer versions of torch set this only after the first beginning.
         factor = getattr(iterator, "_prefetch_factor", None) or _DEFAULT_PREFETCH_FACTOR
-        self._relay(Epoch.begin, factor * iterator._num_workers)
-        # For each item, map() advances its iterables from left to right and then calls.
-        before_each = iter(self._before_draw, True)
-        iterator._sampler_iter = map(self._after_draw, before_each, iterator._sampler_iter)
+        self.relay.send(Epoch.begin, factor * iterator._num_workers)
+        inner = iterator._sampler_iter
+        self._draws.iterator = inner = inner.inner if isinstance(inner, Tap) else inner
+        iterator._sampler_iter = tap(inner, self._before_draw, self._after_draw)
 
     def batch_returned(self, iterator: Any) -> None:
-        if self._epoch is None:
-            return
         # The counter leaves out batches that raised. This table holds, by number and in order,
         # the batches that workers have been given and the script has not.
         pending = getattr(iterator, "_task_info", ())
-        if not self._relay(Epoch.received, next(iter(pending), self._epoch.batches_drawn)):
-            self.stop()
-
-    def stop(self) -> None:
-        self._epoch = None
-        self._close_plans()
+        self.relay.send(Epoch.received, next(iter(pending), None))
 
     def _before_draw(self) -> None:
-        self._relay(Epoch.before_draw)
+        self.relay.send(Epoch.before_draw)
 
     def _after_draw(self, _: object, drawn: Any) -> Any:
-        self._relay(Epoch.after_draw, drawn)
+        self.relay.send(self._tell_of, drawn)
         return drawn
 
-    def _relay(self, event: Callable[..., Any], *arguments: Any) -> Any:
-        # An event cut short, by Ctrl-C too, leaves the epoch half updated: it is not put back.
-        epoch, self._epoch = self._epoch, None
-        try:
-            if epoch is None or self._plans.inherited:
-                return None
-            result = event(epoch, *arguments)
-        except Exception as error:
-            report.explain(error)
-            self.stop()
-            return None
-        self._epoch = epoch
-        return result
+    def _tell_of(self, epoch: Epoch, drawn: Any) -> None:
+        epoch.after_draw(indices_in(drawn, self._draws.batched))
 
 
-def _close(plans: Plans) -> None:
-    try:
-        plans.close()
-    except Exception as error:
-        report.explain(error)
+def _name_of(sampler: Any) -> str:
+    is_stock = type(sampler) is torch.utils.data.BatchSampler
+    return type(sampler.sampler if is_stock else sampler).__name__

@@ -19,6 +19,7 @@ from .report import Unfollowable
 Entry = Tuple[str, str, int, int]  # mount, path within it, offset, length or 0 for all
 
 _PATH_MAX = 4096
+_MAX_AMENDMENTS = 8
 # As os.fsencode() has it, which is too slow to call for each sample.
 _ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
@@ -30,6 +31,8 @@ class Plans:
         self._owner = os.getpid()
         self._plans: dict[str, _Plan] = {}
         self._failed: set[str] = set()
+        # Entries that belong among those already sent, each lot with the position where it ends.
+        self._amendments: list[tuple[Plans, int]] = []
 
     @property
     def inherited(self) -> bool:
@@ -54,14 +57,49 @@ class Plans:
                     if mount in self._failed:
                         continue
                     plan = self._plans[mount] = _Plan(mount)
-                plan.add(position, path.encode(*_ENCODING), offset, length)
+                plan.add(position, _record(path, offset, length))
+
+    def amend(self, start: int, samples: list[Sequence[Entry]]) -> None:
+        """As add(), for positions that may have been added before.
+
+        A plan can only grow at its end, and closing it would waste what has been fetched. So what
+        it lacks goes into a plan of its own.
+        """
+        present = self._pending()
+        if all(position < start for position, _, _ in present):
+            self.add(start, samples)
+            return
+        lacking: list[Sequence[Entry]] = [
+            [e for e in entries if (position, e[0], _record(*e[1:])) not in present]
+            for position, entries in enumerate(samples, start)
+        ]
+        if any(lacking) and len(self._amendments) < _MAX_AMENDMENTS:
+            amendment = Plans()
+            amendment._failed = self._failed
+            amendment.add(start, lacking)
+            self._amendments.append((amendment, start + len(samples)))
+
+    def _pending(self) -> set[tuple[int, str, bytes]]:
+        return {
+            (position, mount, record)
+            for plans in (self, *(amendment for amendment, _ in self._amendments))
+            for mount, plan in plans._plans.items()
+            for position, record in plan.pending()
+        }
 
     def finish_before(self, position: int) -> None:
         for plan in self._plans.values():
             plan.finish_before(position)
+        for amendment, stop in list(self._amendments):
+            amendment.finish_before(position)
+            if position >= stop:
+                self._amendments.remove((amendment, stop))
+                amendment.close()
 
     def send(self) -> None:
         """Passes on what was added or finished. A mount that fails does not affect the others."""
+        for amendment, _ in self._amendments:
+            amendment.send()
         for mount, plan in list(self._plans.items()):
             try:
                 plan.send()
@@ -74,6 +112,14 @@ class Plans:
         """Ends the plans. Whatever is added afterwards goes into new ones."""
         while self._plans and not self.inherited:
             self._plans.popitem()[1].close()
+        while self._amendments:
+            self._amendments.pop()[0].close()
+
+
+def _record(path: str, offset: int, length: int) -> bytes:
+    """Empty for a path too long to be opened, which might not fit a request."""
+    name = path.encode(*_ENCODING)
+    return control.record(name, offset, length) if len(name) < _PATH_MAX else b""
 
 
 class _Plan:
@@ -94,9 +140,12 @@ class _Plan:
     def wanted(self) -> int:
         return max(min(self._wanted, self._room) - len(self._unsent), 0)
 
-    def add(self, position: int, path: bytes, offset: int, length: int) -> None:
-        if len(path) < _PATH_MAX:  # a longer one cannot be opened, and might not fit a request
-            self._unsent.append((position, control.record(path, offset, length)))
+    def pending(self) -> list[tuple[int, bytes]]:
+        return [*self._sent, *self._unsent]
+
+    def add(self, position: int, record: bytes) -> None:
+        if record:
+            self._unsent.append((position, record))
 
     def finish_before(self, position: int) -> None:
         while self._sent and self._sent[0][0] < position:

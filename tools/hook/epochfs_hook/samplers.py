@@ -1,4 +1,4 @@
-"""Works out the order of a sampler without touching it or its generator.
+"""Works out the order of a stock sampler without touching it or its generator.
 
 Each kind of sampler has a function that describes it as an Order, and a line in order_of(). Orders
 come a chunk at a time, so a long epoch costs no more than one permutation of the dataset.
@@ -98,6 +98,7 @@ def _random(sampler: Any) -> Order:
 
 def _subset_random(sampler: Any) -> Order:
     indices = plain(sampler.indices, f"{type(sampler).__name__}.indices")
+    _require_integers(indices[:1])
 
     def chunks(generator: Any) -> Iterator[list[int]]:
         for positions in _in_chunks(_permutation(len(indices), generator)):
@@ -143,9 +144,16 @@ def _distributed(sampler: Any) -> Order:
 
 def _listed(items: Any) -> Order:
     if not (len(items) and is_plain(items[0]) and getattr(items[0], "ndim", 1)):
+        _require_integers(items[:1])
         return Order(len(items), lambda _: _in_chunks(items))
+    _require_integers(items[0])
     sizes = [len(plain(batch, "a batch of the sampler")) for batch in items]
     return Order(sum(sizes), lambda _: map(integers, items), batch_size=max(sizes))
+
+
+def _require_integers(indices: Any) -> None:
+    if not all(hasattr(index, "__index__") for index in indices):
+        raise Unfollowable("the sampler yields other indices than integers")
 
 
 def _generator_of(sampler: Any) -> Any:
