@@ -11,7 +11,7 @@ from epochfs_hook import child, streams
 from epochfs_hook.datasets import Files
 from lookalikes import Drawing, Grouped, Live
 from torch.utils.data import ChainDataset, IterableDataset
-from world import load, loader_of, paths_of, waiting_for_children, without_hook
+from world import load, loader_of, paths_of, waiting_for_children
 
 
 class Delegating(Drawing):
@@ -175,8 +175,7 @@ def a_sample_that_raises_leaves_no_trace(world):
         raise AssertionError("nothing was raised")
 
     folder = world.folder(world.mount().path, 9, loader=lambda _: 1 / 0)
-    with without_hook():
-        assert not [name for name in frames() if "epochfs_hook" in name]
+    assert not [name for name in frames() if "epochfs_hook" in name]
     assert sys.gettrace() is None
 
 

@@ -274,12 +274,10 @@ def a_child_that_is_killed_is_replaced(world):
     earlier = _children()
 
     def batches():
-        for step, batch in enumerate(loader_of(dataset, 400, sampler=Live(800))):
+        for step, batch in zip(range(25), loader_of(dataset, 400, sampler=Live(800))):
             if step == 3:
                 for pid in _children() - earlier:
                     os.kill(pid, signal.SIGKILL)
-            if step == 50:
-                return
             yield batch
 
     _expect_lead(world, batches, 256)
@@ -331,6 +329,10 @@ def no_child_is_made_for_local_files(world):
 
 def a_refused_fork_leaves_what_is_drawn(world):
     dataset = _dataset(world, 100)
-    with mock.patch("os.fork", side_effect=OSError(12, "Cannot allocate memory")):
+
+    def refuse():
+        raise OSError(12, "Cannot allocate memory")
+
+    with mock.patch("os.fork", refuse):
         world.expect_followed(lambda: list(loader_of(dataset, 9, sampler=Shuffled(100, range))))
     world.expect_message("Cannot allocate memory")

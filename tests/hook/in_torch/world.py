@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, redirect_stderr
 from unittest import mock
 
 import torch
-from epochfs_hook import child, control, mounts, report
+from epochfs_hook import child, control, iterables, mounts, report
 from recorder import Recorder
 from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _BaseDataLoaderIter
@@ -43,7 +43,8 @@ def without_hook():
     patch = vars(_BaseDataLoaderIter)["_num_yielded"]
     del _BaseDataLoaderIter._num_yielded
     try:
-        yield
+        with mock.patch.object(iterables, "_follow", lambda dataset, iterator: iterator):
+            yield
     finally:
         _BaseDataLoaderIter._num_yielded = patch
 

@@ -73,7 +73,7 @@ class Child:
         item = pickle.loads(self._received[_LENGTH.size : stop])
         del self._received[:stop]
         if isinstance(item, Unfollowable):
-            raise item
+            raise Unfollowable(str(item))  # `item` would tie the callers' frames into a cycle
         return item
 
 

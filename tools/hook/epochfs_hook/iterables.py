@@ -30,7 +30,7 @@ _patched: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 def watch() -> None:
-    torch.utils.data._utils.fetch._IterableDatasetFetcher.dataset = _Arrival()
+    sys.modules["torch.utils.data._utils.fetch"]._IterableDatasetFetcher.dataset = _Arrival()
 
 
 class _Arrival:
