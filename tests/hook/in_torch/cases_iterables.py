@@ -1,5 +1,6 @@
-"""An IterableDataset's own loop is followed. tests/mount/test_run_samplers.py does so in workers."""
+"""An IterableDataset's own loop is followed. tests/mount/test_run_samplers.py has workers."""
 
+import gc
 import itertools
 import pickle
 import random
@@ -74,6 +75,7 @@ def each_shape_of_loop_is_planned_from_its_first_samples(world):
     mount = world.mount()
     folder = world.folder(mount.path, 300)
     for shape in SHAPES:
+        gc.collect()  # a dataset and the tap that it holds are a cycle
         with waiting_for_children():
             read = paths_of(world.compare(lambda shape=shape: _take(shape(folder, Live(300)))))
         (plan,) = mount.plans
@@ -154,15 +156,17 @@ def other_iterables_run_as_before(world):
             for line in ["a", "b"] * 20:
                 yield line.upper()
 
-    class Counting(IterableDataset):
+    class Local(IterableDataset):
         def __iter__(self):
-            for number in range(40):
-                yield number * number
+            for index in range(40):
+                yield self.dataset[index][1]
 
     mount = world.mount()
     with mock.patch.object(child, "_fork") as fork:
-        for kind in (Plain, Lines, Counting):
-            assert sum(_take(kind(), 40), []) == list(kind.__iter__.__wrapped__(kind()))
+        for kind in (Plain, Lines, Local):
+            dataset = kind()
+            dataset.dataset = world.folder(world.directory / "local", 40)
+            assert [*itertools.chain(*_take(dataset, 40))] == [*kind.__iter__.__wrapped__(dataset)]
     assert not mount.plans and not fork.called and sys.gettrace() is None
 
 

@@ -94,7 +94,9 @@ def batches_of_any_size_and_type(world):
 def a_batch_that_is_an_iterator_is_left_alone(world):
     dataset = _dataset(world, 9)
     sampler = Shuffled(3, lambda n: (iter([start, start + 1]) for start in range(n)))
-    assert len(paths_of(world.compare(lambda: list(loader_of(dataset, batch_sampler=sampler))))) == 6
+    assert (
+        len(paths_of(world.compare(lambda: list(loader_of(dataset, batch_sampler=sampler))))) == 6
+    )
 
 
 def an_endless_loader_wastes_nothing_between_epochs(world):
@@ -157,7 +159,7 @@ def validation_leaves_an_endless_plan_in_place(world):
 
 
 class _Described(Files):
-    """Stands for a dataset whose index is an object with a number, and which may be learned late."""
+    """Stands for a dataset whose indices are objects, and which may be learned late."""
 
     on_a_mount = True
 
@@ -193,11 +195,11 @@ def indices_that_are_objects(world):
         mount.plans.clear()
         sampler = Shuffled(400, lambda size, kind=kind: map(kind, range(size)))
         with mock.patch.object(loaders, "files_of", lambda *_: _Described(mount)):
-            with waiting_for_children():
-                iterator = iter(loader_of(_Echo(), 16, sampler=sampler))
-                next(iterator)
-                assert len(mount.plans[0].paths) >= 256
-                list(iterator)
+            iterator = iter(loader_of(_Echo(), 16, sampler=sampler))
+        with waiting_for_children():
+            next(iterator)
+            assert len(mount.plans[0].paths) >= 256
+            list(iterator)
         assert mount.finished() == [f"{mount.path}/{n}.x" for n in range(400)]
         assert len(mount.plans) == 1
 

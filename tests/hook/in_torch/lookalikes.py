@@ -23,6 +23,11 @@ def _own_torch():
     return lambda n: torch.randperm(n, generator=generator).share_memory_()
 
 
+def _own_python():
+    generator = random.Random(1)
+    return lambda n: generator.sample(range(n), n)
+
+
 # Each makes a `shuffle`.
 SHUFFLES = {
     "torch": lambda: lambda n: torch.randperm(n).tolist(),
@@ -30,7 +35,7 @@ SHUFFLES = {
     "python": lambda: lambda n: random.sample(range(n), n),
     "own torch": _own_torch,
     "own numpy": lambda: numpy.random.default_rng(1).permutation,
-    "own python": lambda: lambda n, rng=random.Random(1): rng.sample(range(n), n),
+    "own python": _own_python,
     "python at each draw": lambda: lambda n: (random.randrange(n) for _ in range(n)),
     "numpy at each draw": lambda: lambda n: (numpy.random.randint(n) for _ in range(n)),
 }

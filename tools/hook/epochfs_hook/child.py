@@ -1,7 +1,7 @@
 """Runs a generator in a confined forked child, which passes on what it yields.
 
-The child has the script's objects as they are, and whatever it does to them is lost with it. A small
-pipe holds it back, and the parent never waits for it. This module knows nothing of what is yielded.
+The child has the script's objects as they are, and whatever it does to them is lost with it. A
+small pipe holds it back, and the parent never waits for it.
 """
 
 from __future__ import annotations

@@ -84,9 +84,9 @@ class Epoch:
             self._files.refresh()
             self.reads_a_mount = any(self._files.entries(batch))
             self._files.start_over()
-        self.received(None)
         if self.reads_a_mount:
             self._forecast.look_ahead()
+        self.received(None)
 
     def received(self, batches: int | None) -> None:
         """Notes that the first so many batches have been read, or all that were drawn."""
@@ -138,7 +138,9 @@ class Epoch:
         dispatched = max(dispatched, self._forecast.drawn)
         step = max(self._finished - self._reported, batch_size) + _LEAD_STEP
         asked = self._planned + min(self._samples_wanted(), step)
-        self._plan_up_to(max(dispatched + self._min_lead, min(asked, dispatched + self._max_lead())))
+        self._plan_up_to(
+            max(dispatched + self._min_lead, min(asked, dispatched + self._max_lead()))
+        )
         # The answer to that may be the first to show the wish. Where few samples have an entry, as
         # with small rows, no lead would meet it.
         if self._plans.wanted > _URGENT_WISH and self._entries_per_sample >= 1 / 2:

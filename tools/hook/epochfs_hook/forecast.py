@@ -1,7 +1,7 @@
 """The indices of one epoch: those that have been drawn, and as many more as can be foretold.
 
-A position is the number of indices that come before, in this epoch. A stock sampler is replayed, and
-any other is scouted. When neither works, the drawn indices are still known.
+A position is the number of indices that come before, in this epoch. A stock sampler is replayed,
+and any other is scouted. When neither works, the drawn indices are still known.
 """
 
 from __future__ import annotations

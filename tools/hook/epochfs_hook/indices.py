@@ -16,7 +16,8 @@ def indices_in(drawn: Any, batched: bool) -> list[Any]:
     if type(drawn) is int:
         return [drawn]
     # Without batching, a tuple is one index, and a list or array is for a dataset that takes many.
-    if is_plain(drawn) and getattr(drawn, "ndim", 1) and (batched or not isinstance(drawn, tuple)):
+    is_sequence = is_plain(drawn) and getattr(drawn, "ndim", 1) > 0
+    if is_sequence and (batched or not isinstance(drawn, tuple)):
         items = drawn.tolist() if hasattr(drawn, "tolist") else drawn
         return [item if type(item) is int else _index(item) for item in items]
     if not batched:

@@ -1,8 +1,8 @@
 """Finds where an IterableDataset draws its indices, in the process that runs it.
 
-The loader's sampler says nothing of such a dataset. The indices are taken from the innermost dataset's
-own loop, after any sharding among workers: from the loop's variable while its generator is
-suspended, or from an iterator in an attribute that it calls next() on.
+The loader's sampler says nothing of such a dataset. The indices are taken from the innermost
+dataset's own loop, after any sharding among workers: from the loop's variable while its generator
+is suspended, or from an iterator in an attribute that it calls next() on.
 """
 
 from __future__ import annotations
@@ -56,7 +56,9 @@ def _innermost(dataset: Any, depth: int) -> list[Any]:
         for part in (members(value).values() if type(value) in (list, tuple) else [value])
         if issubclass(type(part), data.IterableDataset) and part is not dataset
     ]
-    return [found for part in parts for found in _innermost(part, depth - 1)] if parts else [dataset]
+    return (
+        [found for part in parts for found in _innermost(part, depth - 1)] if parts else [dataset]
+    )
 
 
 def _patch(kind: Any) -> None:
@@ -110,7 +112,7 @@ def _tap_attribute(dataset: Any, name: str) -> None:
 
 
 class _Follower:
-    """Listens to an iterator. It starts a Stream at the first index, which shows what kind it is."""
+    """Listens to an iterator. It starts a Stream at the first index, which shows its kind."""
 
     def __init__(self, dataset: Any, iterator: Any) -> None:
         self._dataset = dataset

@@ -81,7 +81,9 @@ def files_behind(dataset: Any, indices: list[Any], tables: frozenset[str]) -> Fi
 def _indexed_by(dataset: Any, tables: frozenset[str]) -> Any:
     """The map-style dataset inside, if the indices go straight to it, or else the dataset."""
     held = members(dataset)
-    names = [name for name, part in held.items() if issubclass(type(part), torch.utils.data.Dataset)]
+    names = [
+        name for name, part in held.items() if issubclass(type(part), torch.utils.data.Dataset)
+    ]
     return held[names[0]] if len(names) == 1 and tables <= set(names) else dataset
 
 
