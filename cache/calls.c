@@ -79,6 +79,8 @@ static void conclude(struct call *call, const struct efs_error *failure)
 {
     if (failure) {
         call->calls->failed_reads += call->reader_waits;
+        if (call->reader_waits)
+            call->calls->last_read_error = *failure;
         call->calls->fetcher->last_error = *failure;
         efs_log("%s", failure->text);
     }

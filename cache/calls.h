@@ -18,6 +18,7 @@ struct efs_calls {
     uint64_t stall_began_us, stall_us; /* time during which any reader has waited */
     uint64_t awaited_samples;          /* neither ready nor late yet */
     uint64_t late_samples, failed_reads;
+    struct efs_error last_read_error; /* of those */
 };
 
 void efs_calls_init(struct efs_calls *calls, struct efs_fetcher *fetcher,

@@ -401,6 +401,7 @@ void efs_dataset_stats(struct efs_dataset *d, struct efs_dataset_stats *out)
         .indexes_loaded = d->workshop.indexes_loaded,
         .bytes_decoded = d->workshop.bytes_decoded,
         .last_error = f->last_error,
+        .last_read_error = calls->last_read_error,
     };
     efs_monitor_leave(&d->monitor);
 }

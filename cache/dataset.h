@@ -99,7 +99,7 @@ struct efs_dataset_stats {
     uint64_t memory_bytes, peak_memory_bytes, memory_limit_bytes, cache_bytes, cache_limit_bytes;
     uint64_t files, directories, file_bytes;
     uint64_t indexes_built, indexes_loaded, bytes_decoded;
-    struct efs_error last_error;
+    struct efs_error last_error, last_read_error;
 };
 
 void efs_dataset_stats(struct efs_dataset *d, struct efs_dataset_stats *out);

@@ -38,6 +38,11 @@ static json_t *text_or_null(const char *text)
     return json_string(printable);
 }
 
+static json_t *cause_or_null(const struct efs_error *error)
+{
+    return text_or_null(error->code ? error->text : NULL);
+}
+
 static json_t *seconds(uint64_t us)
 {
     return json_real((double)us / EFS_SECOND);
@@ -100,7 +105,8 @@ json_t *efs_report_stats(const struct efs_fs *fs)
     report = with_counts(report, counts, EFS_COUNT(counts));
     report = with(report, "cache_dir", text_or_null(s.cache_dir));
     report = with(report, "log", text_or_null(fs->log_path));
-    return with(report, "last_error", text_or_null(s.last_error.code ? s.last_error.text : NULL));
+    report = with(report, "last_read_error", cause_or_null(&s.last_read_error));
+    return with(report, "last_error", cause_or_null(&s.last_error));
 }
 
 json_t *efs_report_plan(const struct efs_plan_status *status)

@@ -44,7 +44,7 @@ def annotated_jpegs(store: Path, count: int) -> Path:
         document = {"images": images, "annotations": annotations}
         (root / "annotations.json").write_text(json.dumps(document))
 
-    return data.made_once(store, f"annotated-{count}", make)
+    return data.made_once(store, f"layouts-{count}", make)
 
 
 def shards(form: str, store: Path, count: int) -> Path:

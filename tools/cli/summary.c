@@ -92,8 +92,9 @@ static bool print_mount(const char *directory, struct change c)
                 directory, efs_text_bytes(growth(c, "bytes_fetched")).text,
                 efs_text_bytes(growth(c, "bytes_fetched_unread")).text, requests,
                 growth(c, "retries"), failed);
-    if (failed && efs_reply_text(c.after, "last_error"))
-        efs_cli_say("%s: the last failure: %s", directory, efs_reply_text(c.after, "last_error"));
+    const char *cause = efs_reply_text(c.after, "last_read_error");
+    if (failed && cause)
+        efs_cli_say("%s: the last failure: %s", directory, cause);
     return true;
 }
 
