@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 import pickle
+import random
 import signal
 import sys
 import traceback
@@ -11,6 +12,7 @@ from unittest import mock
 
 import torch
 from epochfs_hook import loaders, taps
+from lookalikes import Drawing, Shuffled
 from recorder import OPEN, Refusal
 from torch.utils.data import RandomSampler, Subset, WeightedRandomSampler
 from torchvision.datasets import DatasetFolder
@@ -77,11 +79,13 @@ def _with_fault(script, step):
     """Makes the step-th call within the hook raise. Also returns whether there was one."""
     package = os.path.dirname(loaders.__file__)
     guards = (loaders.__file__, taps.__file__)
+    guarding = ("__set__", "iterate", "_safely", "_pass_on", "_end")
     calls = itertools.count()
 
     def trace(frame, event, argument):
         name = frame.f_code.co_filename
-        if name.startswith(package) and name not in guards and next(calls) == step:
+        is_guard = name in guards or frame.f_code.co_name in guarding
+        if name.startswith(package) and not is_guard and next(calls) == step:
             raise StopIteration if step % 2 else MemoryError
 
     sys.settrace(trace)
@@ -110,6 +114,28 @@ def a_fault_at_any_step_leaves_the_script_alone(world):
         if not fired:
             break
     assert step > 100
+
+
+def faults_around_a_child_leave_the_script_alone(world):
+    dataset = world.folder(world.mount().path, 6)
+    rng = random.Random(0)
+    for make in (
+        lambda: loader_of(dataset, 3, sampler=Shuffled(6, range)),
+        lambda: loader_of(Drawing(dataset, range(6)), 3),
+    ):
+
+        def script(make=make):
+            torch.manual_seed(0)
+            return list(make()), torch.rand(()).item()
+
+        expected, step, fired = script(), 0, True
+        while fired:
+            with mock.patch("sys.unraisablehook"):
+                found, fired = _with_fault(script, step)
+            assert found == expected, step
+            assert all(line.startswith("epochfs: ") for line in world.messages()), step
+            step += rng.randint(1, 3 + step // 4)
+        assert step > 100
 
 
 def interrupts_and_signal_handlers_reach_the_script(world):

@@ -23,6 +23,7 @@ from lookalikes import (
     EndlessLoader,
     Live,
     Ragged,
+    Repeat,
     Restarting,
     Resumable,
     Shuffled,
@@ -127,6 +128,25 @@ def rebuilt_and_resumed_batch_samplers(world):
     stock = BatchSampler(RandomSampler(dataset), 16, False)
     for sampler in (Sliced(stock, 50), Sliced(Sliced(stock, 1, 2), 5), Restarting(stock)):
         assert _expect_lead(world, partial(loader_of, dataset, batch_sampler=sampler)) == 0
+
+
+def any_stack_of_wrappers_has_all_its_reads_planned(world):
+    dataset = _dataset(world, 300)
+    for seed in range(8):
+
+        def script(seed=seed):
+            rng = random.Random(seed)
+            random.seed(seed)
+            numpy.random.seed(seed)
+            sampler = Shuffled(rng.randint(200, 300), rng.choice(list(SHUFFLES.values()))())
+            batches = rng.choice((Ragged, lambda s: BatchSampler(s, 9, seed % 2 == 0)))(sampler)
+            for wrap in rng.sample((Restarting, lambda b: Sliced(b, 1, 2)), rng.randint(0, 2)):
+                batches = wrap(batches)
+            loader = loader_of(dataset, batch_sampler=Repeat(batches))
+            return [b for b in itertools.islice(loader, 60) if seed % 3 or random.random() < 1]
+
+        world.expect_followed(script, seed)
+        assert all("keeps changing" in line for line in world.messages()), seed
 
 
 def a_state_is_saved_and_loaded_as_torchdata_does(world):

@@ -53,6 +53,8 @@ class Child:
                 if pid == 0:
                     _serve(produce, sender, parent, lambda: random.setstate(state))
         finally:
+            if os.getpid() != parent:  # whatever has happened, the script must not go on twice
+                os._exit(0)
             os.close(sender)
             self.end = weakref.finalize(self, _end, parent, pid, self._pipe)
 
@@ -130,7 +132,7 @@ def _serve(
     except Exception as error:
         _send(pipe, Unfollowable(f"it raised {type(error).__name__} in a child"))
     finally:
-        os._exit(0)
+        os._exit(0)  # with signals still blocked
 
 
 def _send(pipe: int, item: Any) -> None:

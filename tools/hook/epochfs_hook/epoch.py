@@ -55,6 +55,10 @@ class Epoch:
     def is_pointless(self) -> bool:
         return not self._files.on_a_mount
 
+    @property
+    def knows_most_files(self) -> bool:
+        return self.reads_a_mount and self._entries_per_sample >= 1
+
     def begin(self, outstanding_batches: int) -> None:
         """Sends the first window. The loader keeps that many batches with its workers."""
         self._outstanding_batches = outstanding_batches

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import pickle
 import sys
 from collections import deque
 from typing import Any, Callable, Iterator, NamedTuple, NoReturn
@@ -135,13 +136,12 @@ def _explore(source: Source) -> Iterator[_Stretch]:
 
 
 def _global_states() -> list[Any]:
-    states = [sys.modules["random"].getstate()]
-    torch_state = torch.get_rng_state()
     numpy_random = sys.modules.get("numpy.random")
-    if numpy_random is None:
-        return [*states, torch_state.tolist()]
-    _, key, *rest = numpy_random.get_state()
-    return [*states, torch_state.numpy().tobytes(), bytes(key), rest]
+    return [
+        sys.modules["random"].getstate(),
+        torch.get_rng_state().tolist(),
+        numpy_random and pickle.dumps(numpy_random.get_state()),
+    ]
 
 
 def _forbid_samples(dataset: Any) -> None:

@@ -20,8 +20,8 @@ from .taps import Relay
 
 torch = sys.modules["torch"]
 
-# Samples whose reads are watched: at least, and at most while nothing has been learned.
-_FEWEST_WATCHED = 32
+# Samples whose reads are watched: at least, and at most while some have no known files.
+_FEWEST_WATCHED = 64
 _MOST_WATCHED = 1024
 
 
@@ -50,7 +50,7 @@ class Stream:
         epoch = self._relay.epoch
         if epoch is None:
             return False
-        return epoch.batches_drawn < (_FEWEST_WATCHED if epoch.reads_a_mount else _MOST_WATCHED)
+        return epoch.batches_drawn < (_FEWEST_WATCHED if epoch.knows_most_files else _MOST_WATCHED)
 
     def will_read(self, indices: list[Any]) -> None:
         self._files.watch(indices[0] if len(indices) == 1 else None)
@@ -59,6 +59,9 @@ class Stream:
         """Call it only while the dataset is not drawing."""
         self._files.watch(None)
         self._relay.send(Epoch.passed, indices)
+        epoch = self._relay.epoch
+        if epoch is not None and not epoch.reads_a_mount and not self.is_learning:
+            self.stop()
 
     def stop(self) -> None:
         self._relay.stop()
