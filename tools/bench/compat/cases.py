@@ -107,7 +107,7 @@ def case_of(pipeline: Pipeline) -> Case:
         row("  epoch, mounted", "seconds", "{:.2f} s"),
         row("  first batch, local", "local_first_seconds", "{:.2f} s"),
         row("  first batch, mounted", "first_seconds", "{:.2f} s"),
-        row("  reads that waited for the origin", "late", "{:.0f}"),
+        row("  samples that were late", "late", "{:.0f}"),
         row("  data", "data_mib", "{:.1f} MiB"),
         row("  fetched", "fetched_mib", "{:.1f} MiB"),
         row("  fetched on a guess", "guessed_mib", "{:.1f} MiB"),
