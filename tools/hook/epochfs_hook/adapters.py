@@ -13,7 +13,7 @@ from typing import Any, Callable, List, Sequence
 from .members import attributes
 from .pickled import pickled_in
 from .scalars import number, text
-from .tables import is_a, length, take
+from .tables import MISFITS, is_a, length, take
 
 Paths = Callable[[Sequence[Any]], List[List[str]]]
 
@@ -34,7 +34,7 @@ def known_paths(dataset: Any) -> Paths | None:
     """A function from indices to the paths of each, if the dataset is of a known shape."""
     try:
         known = bool(attributes(dataset)) and bool(_paths_in(_records(dataset, [0], 0)[0]))
-    except Exception:  # it only looks like one
+    except MISFITS:  # it only looks like one
         return None
     return functools.partial(_paths, dataset) if known else None
 
@@ -42,7 +42,7 @@ def known_paths(dataset: Any) -> Paths | None:
 def _paths(dataset: Any, indices: Sequence[Any]) -> list[list[str]]:
     try:
         return [_paths_in(record) for record in _records(dataset, list(map(number, indices)), 0)]
-    except Exception:  # a damaged record costs only its own paths
+    except MISFITS:  # a damaged record costs only its own paths
         return [_paths(dataset, [index])[0] for index in indices] if len(indices) > 1 else [[]]
 
 

@@ -80,11 +80,15 @@ def _around_markers(texts: list[str], words: list[str], targets: Sequence[str]) 
     for word in markers[:_MAX_MARKERS]:
         # The more of its surroundings, the fewer other names contain it by chance.
         forms = (f"/{word}/", f"_{word}", f"{word}/", word)
-        if f".{word}" not in texts[0]:  # an extension may differ between samples
-            for marker in [form for form in forms if all(form in whole for whole in texts)]:
-                yield from ((marker, None, -1), (marker, -1, None))
-                if texts[0].count(marker) > 1:
-                    yield from ((marker, None, 1), (marker, -2, -1))
+        marker = next(form for form in forms if all(form in whole for whole in texts))
+        if f".{word}" in texts[0]:  # an extension may differ between samples
+            continue
+        yield marker, None, -1
+        # The last directory may be a class that the examples share. A base name is safer.
+        if marker[-1] != "/" or any("/" in cut(whole, marker, -1, None) for whole in texts):
+            yield marker, -1, None
+        if texts[0].count(marker) > 1:
+            yield from ((marker, None, 1), (marker, -2, -1))
 
 
 def _fits(pieces: list[str], targets: Sequence[str]) -> bool:

@@ -14,26 +14,32 @@ Division = Tuple[List[Term], int]  # the results, and the work that they took
 
 _ROUND_NUMBERS = (100, 1000, 10_000)
 _MAX_WINDOWS = 40
+_MAX_LENGTHS = 6
 _MAX_ROUTES = 4
+_FEW_PARTS = 64
 
 
-def by_bounds(key: Term, scope: Holdings) -> Iterator[Division]:
-    """Which part, and where in it, by cumulative sizes that the dataset holds."""
+def by_bounds(key: Term, scope: Holdings, repeated: bool, many: bool) -> Iterator[Division]:
+    """Which part, and where in it, by cumulative sizes that it holds, of few parts or of many."""
     for table in scope.tables:
-        if not table.keyed and table.term.formula != _source(key):
-            rows = table.rows
-            spread = sorted({0, min(1, rows - 1), rows // 2, rows - 1})
-            marks = [number(mark) for mark in tables.take(table.term.values[0], spread)]
-            if _rise(marks, rows) and type(tables.take(table.term.values[0], [0])[0]) is not str:
-                yield _bisect(table.term, key, int(marks[0] == 0), 1), 2
+        first = _first_bound(table) if many == (table.rows > _FEW_PARTS) else None
+        # A sorted list of ids looks like bounds too, but seldom has a list of parts beside it.
+        if first is not None and (not many or _has_parts(table, scope)):
+            place = key
+            if repeated and first:
+                place = key.then("%", None, table.term.then("last", None)._replace(cost=0))
+            yield _bisect(table.term, place, int(first == 0), 1), 3
 
 
 def by_numbers(key: Term, scope: Holdings, divisors: Sequence[int]) -> Iterator[Division]:
     """With numbers that the dataset holds, the lengths of its tables, and these divisors."""
     for offset in scope.numbers:
         yield [key.then("+", None, offset, cost=2)], 1
-    lengths = [table.term.then("length", None, cost=0.7) for table in scope.tables]
-    guesses = [key.constant(n, 3) for n in (*divisors, *_ROUND_NUMBERS)]
+    lengths = [table.term.then("length", None, cost=0.7) for table in scope.tables[:_MAX_LENGTHS]]
+    # Round numbers name directories, which a dataset with tables or parts has no need to compute.
+    rounded = () if scope.tables or scope.datasets else _ROUND_NUMBERS
+    guesses = [key.constant(n, 3) for n in (*divisors, *rounded)]
+    guessed = {guess.formula for guess in guesses} - {term.formula for term in scope.numbers}
     seen = {0, 1}
     for divisor in (*scope.numbers, *lengths, *guesses):
         value = number(divisor.values[0]) or 0
@@ -41,32 +47,49 @@ def by_numbers(key: Term, scope: Holdings, divisors: Sequence[int]) -> Iterator[
             seen.add(value)
             quotient = key.then("//", None, divisor, cost=2)
             # A guess needs evidence. The dataset's own numbers do not.
-            if divisor.cost < 3 or any(quotient.values):
+            if divisor.formula not in guessed or any(quotient.values):
                 yield [quotient, key.then("%", None, divisor, cost=2)], 2
-    yield [key.then("+", None, key.constant(1), cost=3)], 1
+    if not scope.datasets:  # ids that count from 1
+        yield [key.then("+", None, key.constant(1), cost=3)], 1
 
 
 def by_sizes(key: Term, scope: Holdings) -> Iterator[Division]:
     """Which part, and where in it, by the sizes of the parts or by a list of those."""
-    lists = [
-        table.term.then("sizes", route, cost=0.5)
-        for table in scope.tables
-        if not table.keyed and 1 < table.rows <= MAX_PARTS
-        for route in _routes_to_sizes(table, key)
-    ]
+    lists = []
+    for table in scope.tables:
+        if not table.keyed and 1 < table.rows <= MAX_PARTS and _first_bound(table, True) is None:
+            # A table that the key could index itself is more likely one of samples.
+            likely = table.rows <= max(_FEW_PARTS, *(number(value) or 0 for value in key.values))
+            if not likely and scope.datasets:
+                continue
+            for route in _routes_to_sizes(table, key)[: _MAX_ROUTES if likely else 1]:
+                sizes = table.term.then("sizes", route, cost=0.5)
+                yield [], table.rows // 8
+                if sizes.is_whole() and None not in sizes.values[0]:
+                    lists.append((sizes, likely))
     for window, cost in itertools.islice(_windows(scope), _MAX_WINDOWS):
-        for sizes in lists:
-            if sizes.is_whole():
+        for sizes, likely in lists:
+            if likely or window == (1, 1):
                 ends = sizes.then("ends", window, cost=cost)
-                yield _bisect(ends, key, 0, 1), 3 + len(sizes.values[0]) // 16
+                yield _bisect(ends, key, 0, 1), 3 + len(sizes.values[0]) // 32
 
 
-def _source(key: Term) -> Any:
-    return key.formula.operands[0] if key.formula.operands else None
+def _first_bound(table: Table, surely: bool = False) -> int | None:
+    """The first entry, if a few of them rise as cumulative sizes do."""
+    rows = table.rows
+    if table.keyed or (surely and rows < 8):
+        return None
+    marks = tables.take(table.term.values[0], sorted({k * (rows - 1) // 7 for k in range(8)}))
+    whole = [n for n in map(number, marks) if n is not None and n >= 0]
+    if len(whole) < len(marks) or type(marks[0]) is str or whole[-1] <= rows:
+        return None
+    return whole[0] if whole == sorted(whole) and whole[0] < whole[-1] else None
 
 
-def _rise(marks: list[Any], rows: int) -> bool:
-    return None not in marks and marks == sorted(marks) and marks[0] >= 0 and marks[-1] > rows
+def _has_parts(bounds: Table, scope: Holdings) -> bool:
+    others = (table for table in scope.tables if table is not bounds and not table.keyed)
+    alone = len(scope.tables) == 1 and not scope.datasets  # the part's number is in its path
+    return alone or any(abs(table.rows - bounds.rows) <= 1 for table in others)
 
 
 def _bisect(bounds: Term, key: Term, leading: int, cost: float) -> list[Term]:
@@ -90,7 +113,7 @@ def _routes_to_sizes(table: Table, key: Term) -> list[tuple[Any, ...]]:
             for position, name in enumerate(records.names(first)[:32])
         ]
         routes += [(name,) for size, _, name in sorted(found, reverse=True) if size > 1]
-    return routes[:_MAX_ROUTES]
+    return routes
 
 
 def _windows(scope: Holdings) -> Iterator[tuple[tuple[int, int], float]]:

@@ -10,14 +10,14 @@ import bisect
 import itertools
 import operator
 import posixpath
-from typing import Any, Callable, Dict, List, NamedTuple, Sequence
+from typing import Any, Callable, List, NamedTuple, Sequence
 
 from . import records, tables
 from .scalars import number, text
 
 Values = List[Any]
 
-MAX_PARTS = 10_000  # whose lengths are added up at each use
+MAX_PARTS = 2048  # whose lengths are added up at each use
 
 
 class Formula(NamedTuple):
@@ -43,7 +43,7 @@ DATASET, INDEX = Formula("dataset"), Formula("index")
 
 
 def evaluate(formula: Formula, dataset: Any, indices: Sequence[Any]) -> Values:
-    known: Dict[int, Values] = {}  # by id(), since the pieces of a path share their look-ups
+    known: dict[int, Values] = {}  # by id(), since the pieces of a path share their look-ups
 
     def values(of: Formula) -> Values:
         if of.operation == "index":
@@ -61,7 +61,7 @@ def apply(operation: str, setting: Any, operands: list[Values]) -> Values:
     function = _OPERATIONS[operation][0]
     try:
         return function(setting, *operands)
-    except Exception:  # a table is not what it was; the other indices may still have a value
+    except tables.MISFITS:  # a table is not what it was; the other indices may still have a value
         if len(operands[0]) == 1:
             return [None]
     return [apply(operation, setting, [[value] for value in row])[0] for row in zip(*operands)]
@@ -71,6 +71,11 @@ def cut(whole: str, separator: str, start: int | None, stop: int | None) -> str:
     if not separator:
         return whole[start:stop]
     return separator.join(whole.split(separator)[start:stop])
+
+
+def _cut_at_marker(whole: str, separator: str, start: int | None, stop: int | None) -> str | None:
+    lacks_marker = len(separator) > 1 and separator not in whole
+    return None if lacks_marker else cut(whole, separator, start, stop)
 
 
 def tidy(path: str) -> str:
@@ -119,7 +124,7 @@ def _arithmetic(function: Callable[[int, int], int]) -> Callable[..., Values]:
     ]
 
 
-def _on_text(function: Callable[..., str]) -> Callable[..., Values]:
+def _on_text(function: Callable[..., str | None]) -> Callable[..., Values]:
     return lambda setting, values: [
         None if whole is None else function(whole, *setting) for whole in map(text, values)
     ]
@@ -131,6 +136,11 @@ def _digits(width: int, values: Values) -> Values:
 
 def _join(_: None, *pieces: Values) -> Values:
     return [None if None in row else "".join(row) for row in zip(*pieces)]
+
+
+def _choose(parts: tuple[int, ...], which: Values, *choices: Values) -> Values:
+    by_part = dict(zip(parts, choices))
+    return [by_part[part][slot] if part in by_part else None for slot, part in enumerate(which)]
 
 
 def _sizes(holder: Any, route: tuple[Any, ...]) -> list[Any] | None:
@@ -179,6 +189,7 @@ _OPERATIONS: dict[str, tuple[Callable[..., Values], str]] = {
     "part": (_once_each(records.part), ""),
     "entry": (_by_table(lambda _, table, keys: tables.take(table, keys)), "{0}[{1}]"),
     "length": (_once_each(lambda table, _: _size(table)), "len({0})"),
+    "last": (_once_each(lambda table, _: tables.take(table, [len(table) - 1])[0]), "{0}[-1]"),
     "sizes": (_once_each(_sizes), "sizes({0})"),
     "ends": (_once_each(_ends), "cumsum({0})"),
     "which": (_by_table(_which), "bisect({0}, {1})"),
@@ -189,7 +200,8 @@ _OPERATIONS: dict[str, tuple[Callable[..., Values], str]] = {
     "%": (_arithmetic(operator.mod), "{0} % {1}"),
     "text": (lambda _, values: list(map(text, values)), "{0}"),
     "tidy": (_on_text(tidy), "{0}"),
-    "cut": (_on_text(cut), "piece({0})"),
+    "cut": (_on_text(_cut_at_marker), "piece({0})"),
     "digits": (_digits, "digits({0})"),
+    "choose": (_choose, "{1}, or the like for another part"),
     "join": (_join, ""),
 }

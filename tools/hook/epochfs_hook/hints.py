@@ -9,14 +9,19 @@ import re
 import types
 from typing import Iterator, NamedTuple
 
+from .scalars import text
+
 _MAX_FUNCTIONS = 12
 _PADDING = re.compile(r"(?:^|[%:])0>?(\d\d?)(?:[di}]|$)")
+_DIRECTORY_WITH_DIGITS = re.compile(r"/[^/]*\d|\d[^/]*/")
 _REMAINDER = 6  # BINARY_OP's argument for %, from Python 3.11
 
 
 class Hints(NamedTuple):
     numbers: tuple[int, ...]  # that it may divide by
     widths: frozenset[int]  # to which it may pad numbers
+    texts: tuple[str, ...]  # whose digits are therefore no look-up
+    names: frozenset[str]  # of the attributes that it uses, among others
     wraps: bool  # it takes a remainder
 
 
@@ -28,6 +33,8 @@ def widths_in(template: str) -> set[int]:
 def hints_of(kind: type) -> Hints:
     numbers: list[int] = []
     widths: set[int] = set()
+    texts: list[str] = []
+    names: set[str] = set()
     wraps = False
     for function in itertools.islice(_sample_code(kind), _MAX_FUNCTIONS):
         code = function.__code__
@@ -37,12 +44,17 @@ def hints_of(kind: type) -> Hints:
         whole = [value for value in constants if type(value) is int and value > 1]
         whole += [n for step, n in steps if step == opcode.opmap.get("LOAD_SMALL_INT") and n > 1]
         numbers += whole
-        widths.update(*(widths_in(value) for value in constants if type(value) is str))
+        names.update(code.co_names)
+        own = [value for value in map(text, constants) if value]
+        widths.update(*map(widths_in, own))
+        texts += [value for value in own if _DIRECTORY_WITH_DIGITS.search(value)]
         if {"zfill", "rjust"} & set(code.co_names):
             widths.update(whole)
         wraps |= (opcode.opmap.get("BINARY_OP"), _REMAINDER) in steps
         wraps |= any(step == opcode.opmap.get("BINARY_MODULO") for step, _ in steps)
-    return Hints(tuple(dict.fromkeys(numbers)), frozenset(widths), wraps)
+    return Hints(
+        tuple(dict.fromkeys(numbers)), frozenset(widths), tuple(texts), frozenset(names), wraps
+    )
 
 
 def _sample_code(kind: type) -> Iterator[types.FunctionType]:

@@ -79,15 +79,21 @@ class Holdings:
         self.texts: list[Term] = []
         self.numbers: list[Term] = []
         self.datasets: list[Term] = []
-        self.hints = hints_of(type(holder.values[0]))
+        kind: type = type(holder.values[0])
+        self.hints = hints_of(kind)
+        self.cost = holder.cost
         self.visits = 0
         self._queue: deque[tuple[Term, int]] = deque()
         self._seen = {id(holder.values[0])}
         self._add_container(holder, 0, None)
         while self._queue and self.visits < _MAX_VISITS:
             self._open(*self._queue.popleft())
+        self.numbers += [
+            holder.constant(n, self.cost + 0.3) for n in self.hints.numbers[:_MAX_NUMBERS]
+        ]
+        self.numbers.sort(key=lambda term: term.cost)
         del self.numbers[_MAX_NUMBERS:]
-        self.numbers += [holder.constant(n, 0.5) for n in self.hints.numbers[:_MAX_NUMBERS]]
+        self.texts += [holder.constant(each, 10) for each in self.hints.texts[:_MAX_NUMBERS]]
 
     def _open(self, holder: Term, depth: int) -> None:
         first = holder.values[0]
@@ -100,16 +106,21 @@ class Holdings:
             if not frame and type(name) is str and _NO_TABLES.search(name):
                 continue
             self.visits += 1
-            term = holder.then("part", name, cost=cost)
+            term = holder.then("part", name, cost=cost + self._unused(name, depth))
             if term.is_whole():
                 self._add(term, depth + 1, frame)
+
+    def _unused(self, name: Any, depth: int) -> float:
+        """The cost of an attribute that the dataset's sample code does not name."""
+        named = self.hints.names
+        return 0.4 if named and not depth and type(name) is str and name not in named else 0
 
     def _add(self, term: Term, depth: int, frame: object) -> None:
         value = term.values[0]
         if text(value) is not None:
             self.texts.append(term)
         elif number(value) is not None:
-            if any(number(each) for each in term.values):
+            if type(term.formula.setting) is str and any(map(number, term.values)):
                 self.numbers.append(term)
         elif frame or id(value) not in self._seen:
             self._seen.add(id(value))

@@ -6,16 +6,16 @@ from typing import Iterator, Sequence
 
 from .holdings import Term
 from .scalars import number
-from .survey import Survey
 
+_MAX_COST_TO_GUESS = 5.5  # among the many unlikely x, one would fit by chance
 GUESSED = 8  # the cost of a scale or shift that the dataset does not hold
 
 
 class Lines:
-    def __init__(self, survey: Survey) -> None:
-        self._factors = survey.factors
+    def __init__(self, terms: list[Term], factors: set[int]) -> None:
+        self._factors = factors
         self._terms: dict[tuple[int, ...], Term] = {}
-        for term in sorted(survey.numbers, key=lambda term: term.cost):
+        for term in terms:
             xs = [x for x in map(number, term.values) if x is not None]
             if len(xs) == len(term.values):
                 self._terms.setdefault(tuple(xs), term)
@@ -52,7 +52,7 @@ class Lines:
             costs = [self._cost(scale, 1), self._cost(shift, 0)]
             # Some line goes through any two points. Each guess takes one more to be believed.
             guesses = costs.count(GUESSED)
-            if guesses < points - 1 and (not guesses or term.cost < 3):
+            if guesses < points - 1 and (not guesses or term.cost < _MAX_COST_TO_GUESS):
                 yield term.cost + sum(costs), term, scale, shift
 
     def _cost(self, factor: int, neutral: int) -> float:

@@ -13,6 +13,8 @@ import re
 from typing import Any, Iterator, NamedTuple, Sequence
 
 from .formulas import Formula, evaluate
+from .holdings import Term
+from .lines import GUESSED
 from .scalars import number
 from .survey import Survey
 from .templates import Speller, Template
@@ -50,32 +52,86 @@ class PlaceRule(NamedTuple):
 def fit_paths(dataset: Any, examples: dict[Any, list[str]]) -> list[PathRule]:
     """A rule for each path of a sample that can be explained, in the order of their use."""
     indices = _some([index for index, paths in examples.items() if paths])
-    if len(indices) < 2:
+    opened = {index: list(dict.fromkeys(examples[index]))[:_MAX_PATHS] for index in indices}
+    if len(opened) < 2:
         return []
-    opened = [list(dict.fromkeys(examples[index]))[:_MAX_PATHS] for index in indices]
-    survey = Survey(dataset, indices)
-    templates = _explain(Speller(survey), opened)
-    settled = len(templates) >= min(map(len, opened)) and not any(t.doubtful for t in templates)
-    if not settled and survey.widen():
-        templates = max(_explain(Speller(survey), opened), templates, key=len)
-    return [PathRule(template.formula) for template in templates]
+    formulas, survey = _fit(dataset, opened)
+    if not formulas and survey.parts:
+        formulas = _fit_each_part(dataset, opened, survey.parts[0])
+    return list(map(PathRule, formulas))
 
 
 def fit_places(dataset: Any, examples: dict[Any, tuple[str, int]]) -> PlaceRule | None:
     """The rule for a read of one row, or window of rows, from one of many files."""
     indices = _some(list(examples))
-    if len(indices) < 2:
-        return None
+    if len({examples[index][0] for index in indices}) < 2:
+        return None  # nothing shows where one file ends
     paths, rows = zip(*(examples[index] for index in indices))
-    survey = Survey(dataset, indices, _rows_per_file(indices, rows))
-    survey.widen()
-    speller = Speller(survey)
+    survey = Survey(dataset, indices, [[path] for path in paths], _rows_per_file(indices, rows))
+    rule, sure = _place(Speller(survey), paths, rows)
+    while not sure and survey.widen():
+        rule, sure = _place(Speller(survey), paths, rows)
+    if rule is None:
+        return None
+    # Several ways to divide the index may give the examples' files. The row tells which is meant.
+    for leading in (0, 1):
+        path = _divided_as(rule.path, rule.row, leading)
+        if tuple(evaluate(path, dataset, indices)) == paths:
+            return rule._replace(path=path)
+    return rule
+
+
+def _divided_as(path: Formula, row: Formula, leading: int) -> Formula:
+    while row.operation in ("+", "*"):
+        row = row.operands[0]
+    if path.operation in ("which", "//") and row.operation in ("within", "%"):
+        operation, setting = ("//", None) if row.operation == "%" else ("which", leading)
+        return Formula(operation, setting, row.operands)
+    return path._replace(operands=tuple(_divided_as(each, row, leading) for each in path.operands))
+
+
+def _place(
+    speller: Speller, paths: Sequence[str], rows: Sequence[int]
+) -> tuple[PlaceRule | None, bool]:
+    """A rule, and whether a wider survey is unlikely to better it."""
     path, row = speller.spell(paths), speller.lines.fit(rows)
     if path is None:
-        return None
-    if len(set(rows)) == 1 and len(set(paths)) > 2 and (row is None or row.cost > 2):
-        return PlaceRule(path.formula, Formula("constant", rows[0]))
-    return None if row is None else PlaceRule(path.formula, row.formula)
+        return None, False
+    if len(set(rows)) == 1 and (row is None or row.formula.operation == "//"):
+        # Rows may change once every file has had its turn.
+        steady = len(set(paths)) > 2 and not path.doubtful and "%" not in _operations(path.formula)
+        return PlaceRule(path.formula, Formula("constant", rows[0])) if steady else None, False
+    if row is None:
+        return None, False
+    return PlaceRule(path.formula, row.formula), not path.doubtful and row.cost < GUESSED
+
+
+def _operations(formula: Formula) -> set[str]:
+    return {formula.operation}.union(*map(_operations, formula.operands))
+
+
+def _fit(dataset: Any, examples: dict[Any, list[str]]) -> tuple[list[Formula], Survey]:
+    opened = list(examples.values())
+    survey = Survey(dataset, list(examples), opened)
+    templates = _explain(Speller(survey), opened)
+    count = min(map(len, opened))
+    while (len(templates) < count or any(t.doubtful for t in templates)) and survey.widen():
+        templates = max(_explain(Speller(survey), opened), templates, key=len)
+    return [template.formula for template in templates], survey
+
+
+def _fit_each_part(dataset: Any, examples: dict[Any, list[str]], which: Term) -> list[Formula]:
+    """For a concatenation of unlike datasets. A part with fewer than two examples gets no paths."""
+    shares: dict[int, dict[Any, list[str]]] = {}
+    for part, (index, paths) in zip(which.values, examples.items()):
+        shares.setdefault(part, {})[index] = paths
+    enough = [part for part, own in shares.items() if 1 < len(own) < len(examples)]
+    fitted = {part: _fit(dataset, shares[part])[0] for part in enough}
+    chosen = []
+    for slot in range(max(map(len, fitted.values()), default=0)):
+        own = {part: each[slot] for part, each in fitted.items() if slot < len(each)}
+        chosen.append(Formula("choose", tuple(own), (which.formula, *own.values())))
+    return chosen
 
 
 def _some(indices: list[Any]) -> list[Any]:
@@ -86,7 +142,7 @@ def _some(indices: list[Any]) -> list[Any]:
 
 def _explain(speller: Speller, opened: list[list[str]]) -> list[Template]:
     found: dict[tuple[str, ...], Template] = {}
-    tried = set()
+    tried: set[tuple[str, ...]] = set()
     for targets in _line_ups(speller, opened):
         if len(found) == min(map(len, opened)) or len(tried) == _MAX_ATTEMPTS:
             break

@@ -1,4 +1,4 @@
-"""Records that are pickled one after another into a buffer, as mmengine and detectron2 keep them."""
+"""Records pickled one after another into a buffer, as mmengine and detectron2 keep them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The named parts of a value: attributes, fields of a record, columns of a frame, an array's file."""
+"""The named parts of a value: attributes, a record's fields, a frame's columns, an array's file."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .scalars import text
 from .sequences import loaded
 from .tables import Labels, is_a
 
-# Parts that have no name of their own. They are tuples, so no attribute or column is mistaken for one.
+# Parts that have no name of their own. As tuples, they are like no attribute or column.
 FILE, INDEX, LOC, RECORDS, VALUES = ("file",), ("index",), ("loc",), ("records",), ("values",)
 
 _MAX_FIELDS = 32

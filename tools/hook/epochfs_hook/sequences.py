@@ -10,6 +10,7 @@ from typing import Any, Iterable
 from .report import Unfollowable
 
 _BUILT_IN = (list, tuple, range, array.array)
+_classes: dict[tuple[str, tuple[str, ...]], tuple[type, ...]] = {}
 
 
 def is_plain(sequence: object) -> bool:
@@ -43,8 +44,15 @@ def integers(values: Iterable[Any]) -> list[int]:
 
 def loaded(module: str, *names: str) -> tuple[type, ...]:
     """These classes of a module, or none if the script has not imported it."""
-    found = sys.modules.get(module)
-    return tuple(filter(None, (getattr(found, name, None) for name in names))) if found else ()
+    known = _classes.get((module, names))
+    if known is None:
+        if module not in sys.modules:
+            return ()
+        held = vars(sys.modules[module])
+        known = tuple(held[name] for name in names if name in held)
+        if len(known) == len(names):  # or it is being imported
+            _classes[module, names] = known
+    return known
 
 
 def _is_array(sequence: object) -> bool:

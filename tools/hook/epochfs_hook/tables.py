@@ -1,15 +1,30 @@
-"""Looks entries up in whatever a dataset uses as a table, without running its code or reading files."""
+"""Looks entries up in a dataset's tables, without running its code or reading files."""
 
 from __future__ import annotations
 
 import array
 import mmap
+import pickle
 from typing import Any, Sequence
 
 from .pickled import Pickled
 from .scalars import number, text
 from .sequences import loaded
 
+# What a look-up raises if a value is not of the kind that it seemed. Any other exception may be the
+# script's own, from a signal handler, and must get through.
+MISFITS = (
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+    pickle.UnpicklingError,
+)
+
+_FEW = 4  # entries, which pandas gives faster one by one
 _MAX_WIDTH = 32  # an array with longer rows holds samples
 
 
@@ -25,7 +40,7 @@ class Labels:
     def get(self, label: Any) -> int | None:
         try:
             return number(self.index.get_loc(label))
-        except Exception:  # each kind of index has its own way to say no
+        except MISFITS:
             return None
 
 
@@ -47,9 +62,11 @@ def length(table: Any) -> int | None:
     kind = type(table)
     if kind in (list, tuple, dict, range, array.array, Pickled, Labels):
         return len(table)
+    if kind in (str, int):
+        return None
     if issubclass(kind, (list, tuple, dict)):
         return len(table) if any(is_a(table, known) for known in (list, tuple, dict)) else None
-    if kind in loaded("numpy", "ndarray", "recarray") + loaded("numpy.char", "chararray"):
+    if kind in loaded("numpy", "ndarray", "recarray"):
         return len(table) if _is_narrow(table) and not _is_mapped(table) else None
     if kind in loaded("torch", "Tensor"):
         whole = table.device.type == "cpu" and not table.is_floating_point()
@@ -95,6 +112,8 @@ def _at(table: Any, positions: list[int]) -> list[Any]:
         # Arrow's take() joins all chunks of a column first, however few entries it wants.
         if hasattr(table, "_pa_array"):
             return _at(table._pa_array, positions)
+        if len(positions) <= _FEW:
+            return [table[position] for position in positions]
         return list(table.take(positions).tolist())
     return list(table[positions].tolist())
 

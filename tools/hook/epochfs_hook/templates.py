@@ -1,6 +1,6 @@
 """Spells one path of each example with the same row of pieces: literals, texts and numbers.
 
-It is a search for the cheapest way through all the paths at once. Literals are dear, so whatever the
+It is a search for the cheapest way through all the paths at once. Literals are dear, so what the
 dataset can explain is taken from the dataset, even if the examples happen to agree on it.
 """
 
@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import heapq
 import itertools
-import os
 import re
 from typing import Iterator, NamedTuple, Sequence, Tuple
 
@@ -16,6 +15,7 @@ from .cuts import pieces_of
 from .formulas import Formula
 from .holdings import Term
 from .lines import GUESSED, Lines
+from .scalars import text
 from .survey import Survey
 
 _Places = Tuple[int, ...]  # how far each path has been spelled
@@ -45,9 +45,10 @@ class _Step(NamedTuple):
 
 class Speller:
     def __init__(self, survey: Survey) -> None:
-        self.lines = Lines(survey)
-        self.texts = _distinct(survey.texts)
-        self._settings = _distinct(survey.settings)
+        found = survey.found()
+        self.lines = Lines(found, survey.factors)
+        self.texts = _distinct(found)
+        self._settings = _distinct(survey.settings())
         self._widths = survey.widths
         self._work = 0
 
@@ -82,10 +83,10 @@ class Speller:
         related = (term for term in self.texts if _is_related(term, targets))
         for term in itertools.islice(related, _MAX_TEXTS):
             self._work += 20
-            if _varies(term.values) and not _all_in(term, targets, ending=True):
+            if _varies(term.values) and list(targets) != term.values:
                 found += [(piece, True) for piece in pieces_of(term, targets)]
             else:
-                found += [(piece, True) for piece in _whole_first(term, targets)]
+                found += [(piece, True) for piece in _whole(term, targets)]
         by_start: dict[int, list[tuple[Term, bool]]] = {}
         for term, indexed in found:
             start = targets[0].find(term.values[0])
@@ -113,7 +114,7 @@ class Speller:
                 yield _Step(letters.pop(), tuple([place + 1 for place in places]), 1)
 
     def _numbers(self, digits: list[str], first: str, places: _Places) -> Iterator[_Step]:
-        """A run of digits is one number, so leading digits that the examples share are no literal."""
+        """A run of digits is one number, even if the examples share its leading digits."""
         to = tuple([place + len(run) for place, run in zip(places, digits)])
         if not _varies(digits):
             yield _Step(digits[0], to, _DIGIT_COST + len(digits[0]) - 1)
@@ -132,12 +133,12 @@ class Speller:
 
 
 def _distinct(terms: list[Term]) -> list[Term]:
-    """As texts, likeliest first."""
-    found: dict[tuple[str, ...], Term] = {}
-    for term in sorted(terms, key=lambda term: term.cost):
-        spelled = term.then("text", None)
-        if spelled.is_whole():
-            found.setdefault(tuple(spelled.values), spelled)
+    """Those that are texts, the first of each value."""
+    found: dict[tuple[str | None, ...], Term] = {}
+    for term in terms:
+        values = tuple(map(text, term.values))
+        if None not in values and values not in found:
+            found[values] = Term(Formula("text", None, (term.formula,)), list(values), term.cost)
     return list(found.values())
 
 
@@ -157,13 +158,11 @@ def _is_related(term: Term, targets: Sequence[str]) -> bool:
     )
 
 
-def _all_in(term: Term, targets: Sequence[str], ending: bool = False) -> bool:
-    if ending:
-        return list(targets) == term.values
+def _all_in(term: Term, targets: Sequence[str]) -> bool:
     return all(value in target for value, target in zip(term.values, targets))
 
 
-def _whole_first(term: Term, targets: Sequence[str]) -> list[Term]:
+def _whole(term: Term, targets: Sequence[str]) -> list[Term]:
     if not _all_in(term, targets):
         term = term.then("tidy", (), cost=0.5)
     return [term] if term.values[0] and _all_in(term, targets) else []
@@ -186,11 +185,10 @@ def _stands_alone(term: Term, targets: Sequence[str], starts: _Places, ends: _Pl
 
 def _may_be_a_label(path: str, start: int, end: int) -> bool:
     """A number that the examples share is taken for a look-up only near the end of the path."""
-    return (
-        path.count("/", end) <= 2
-        and not path[end : end + 1].isalnum()
-        and "." not in (os.path.basename(path[:start]))
-    )
+    in_extension = "." in path[path.rfind("/", 0, start) + 1 : start]
+    whole_name = path[start - 1] + path[end : end + 1] == "//"
+    near = path.count("/", end) <= 1 + whole_name
+    return near and not in_extension and not path[end : end + 1].isalnum()
 
 
 def _template(steps: tuple[_Step, ...], cost: float, targets: Sequence[str]) -> Template | None:
