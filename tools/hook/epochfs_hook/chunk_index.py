@@ -1,4 +1,4 @@
-"""Lists the stored chunks of an HDF5 dataset. This runs in the probe's child.
+"""Lists the stored chunks of an HDF5 dataset.
 
 libhdf5 before 1.10.10 can only do that in quadratic time, and every version visits the nodes of an
 index one after another, each a round trip on a cold mount. So the index that nearly all files

@@ -11,6 +11,7 @@ from typing import Any
 from .report import Unfollowable
 
 HELLO = 1
+STATS = 2
 PLAN_OPEN = 3
 PLAN_APPEND = 4
 PLAN_CLOSE = 6

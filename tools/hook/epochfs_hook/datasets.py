@@ -1,200 +1,268 @@
 """Works out what a dataset reads for an index.
 
-Each kind of dataset has a subclass of Files, and a line in _describe(). A kind that is not known by
-its class goes to the probe.
+torch's own wrappers are taken apart. For each part the first of these holds: the user's resolver,
+what is known of its class, an adapter, and what its first samples are seen to read.
 """
 
 from __future__ import annotations
 
-import bisect
-import os
+import functools
+import itertools
 import sys
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
-from . import report
-from .examples import Lesson
-from .layouts import Chunked, Ranges
-from .lessons import lessons_of
+from . import arrays, courses, mappings, report, stock
+from .adapters import known_paths
+from .courses import Course
+from .files import Files
+from .learned import Learned, size_of, suggest_twins
+from .lessons import Lesson, batch_in
 from .mounts import Mounts
 from .plans import Entry
 from .report import Unfollowable
-from .sequences import integers, pick, plain
+from .resolvers import resolver_of
+from .watcher import Watcher
+
+__all__ = ["Files", "files_of", "learned_parts"]
 
 torch = sys.modules["torch"]
 
-_PROBED_SAMPLES = 32
+# A plan may be revised this often in an epoch at once. After that, revisions are spaced out.
+_FREE_REVISIONS = 4
+_LONGEST_GAP = 64
+# Where the caller marks each sample, this many count as a batch.
+_SAMPLES_A_STEP = 32
 
-
-class Files:
-    """The files behind a dataset. This base stands for one with nothing to read ahead."""
-
-    on_a_mount = False
-
-    def entries(self, indices: list[int]) -> list[Sequence[Entry]]:
-        """For each index in turn, what a plan should gain. That depends on the earlier ones."""
-        return [()] * len(indices)
-
-    def start_over(self) -> None:
-        """Forgets the earlier indices, for a new plan."""
-
-    def refresh(self) -> bool:
-        """Takes in what has been learned since. True if entries() now says something else."""
-        return False
-
-    def watch(self, index: Any) -> None:
-        """What this thread reads until the next call belongs to this index, or to none."""
+_dropped: set[tuple[str, type]] = set()  # resolvers and adapters that have raised
 
 
 def files_of(dataset: Any, mounts: Mounts) -> Files:
-    """Reports the parts of the dataset that cannot be followed, and describes the rest."""
-    return _describe(dataset, mounts, lessons_of(list(_strangers(dataset)), mounts))
+    """Calls none of the dataset's sample code. Reports the parts that cannot be followed."""
+    course: Course | None = None
+    notebooks = {}
+    parts: list[Learned] = []
+
+    def describe(part: Any, number: int) -> Files:
+        nonlocal course
+        known = _known(part, mounts)
+        if known is not None:
+            return known
+        course = course or courses.lead(dataset)
+        base = _as_its_base(part, mounts)
+        first_lesson = Lesson(stock=base.on_a_mount)
+        notebook = courses.notebook_of(part, first_lesson, (size_of(part), mounts.points))
+        notebooks[number] = course.notebooks[number] = notebook
+        parts.append(Learned(part, mounts, base, course, number))
+        return parts[-1]
+
+    files = _assemble(dataset, describe, itertools.count(), lambda d: _resolved(d, mounts))
+    if course is None:
+        courses.dismiss(dataset)
+    else:
+        course.begin_epoch(notebooks)
+    return _Whole(files, parts, course)
 
 
-def _strangers(dataset: Any) -> Iterator[Any]:
-    data = torch.utils.data
-    if isinstance(dataset, data.Subset):
-        yield from _strangers(dataset.dataset)
-    elif isinstance(dataset, data.ConcatDataset):
-        for part in dataset.datasets:
-            yield from _strangers(part)
-    elif not isinstance(dataset, data.IterableDataset) and not _is_folder(dataset):
-        yield dataset
+def learned_parts(dataset: Any, mounts: Mounts, course: Course) -> tuple[Files, list[Learned]]:
+    """For a fetcher: the parts that the main process wants learned, and the files of those alone."""
+    parts: list[Learned] = []
+
+    def describe(part: Any, number: int) -> Files:
+        if number not in course.notebooks:
+            return Files()
+        parts.append(Learned(part, mounts, _as_its_base(part, mounts), course, number))
+        parts[-1].on_a_mount = True
+        return parts[-1]
+
+    return _assemble(dataset, describe, itertools.count()), parts
 
 
-def _is_folder(dataset: Any) -> bool:
-    # If the script has not imported torchvision, this is none of its datasets.
-    folder = sys.modules.get("torchvision.datasets.folder")
-    if folder is None or not isinstance(dataset, folder.DatasetFolder):
-        return False
-    return "samples" in vars(dataset)
-
-
-def _describe(dataset: Any, mounts: Mounts, lessons: dict[int, Lesson]) -> Files:
+def _assemble(
+    dataset: Any,
+    describe: Callable[[Any, int], Files],
+    numbers: Iterator[int],
+    resolved: Callable[[Any], Files | None] = lambda _: None,
+) -> Files:
+    files = resolved(dataset)
+    if files is not None:
+        # Its parts keep their numbers, as a spawned worker may not have the resolver.
+        _assemble(dataset, lambda *_: Files(), numbers)
+        return files
     data = torch.utils.data
     try:
-        if isinstance(dataset, data.IterableDataset):
-            raise Unfollowable(f"dataset {type(dataset).__name__} is iterable, and has no sampler")
-        if isinstance(dataset, data.Subset):
-            return _Subset(dataset, _describe(dataset.dataset, mounts, lessons))
-        if isinstance(dataset, data.ConcatDataset):
-            parts = [_describe(part, mounts, lessons) for part in dataset.datasets]
-            return _Concatenation(dataset, parts)
-        if _is_folder(dataset):
-            return _Folder(dataset, mounts)
-        return _Rows(dataset, mounts, lessons[id(dataset)])
+        if _is_exactly(dataset, data.Subset):
+            return stock.Subset(dataset, _assemble(dataset.dataset, describe, numbers, resolved))
+        if _is_exactly(dataset, data.ConcatDataset):
+            parts = [_assemble(part, describe, numbers, resolved) for part in dataset.datasets]
+            return stock.Concatenation(dataset, parts)
+        return describe(dataset, next(numbers))
     except Unfollowable as error:
         report.explain(error)
     return Files()
 
 
-class _Rows(Files):
-    def __init__(self, dataset: Any, mounts: Mounts, lesson: Lesson) -> None:
-        self._dataset = dataset
-        places = [mounts.locate(track.layout.path) for track in lesson.tracks]
-        self._tracks = [(track, place) for track, place in zip(lesson.tracks, places) if place]
-        self.on_a_mount = bool(self._tracks)
-        self.start_over()
-        for cause in lesson.causes:
-            report.cannot_follow(cause)
-        if any(isinstance(t.layout, Chunked) and t.layout.filtered for t, _ in self._tracks):
-            report.say_once(
-                "h5py decodes a whole chunk to read a row; mount with --flat-hdf5 to have each "
-                "chunk decoded once for all workers"
-            )
-
-    def entries(self, indices: list[int]) -> list[Sequence[Entry]]:
-        entries: list[list[Entry]] = [[] for _ in indices]
-        for ((layout, rule, _), place), ranges in zip(self._tracks, self._ranges):
-            rows = rule.rows(self._dataset, indices, layout.rows)
-            for own, named in zip(entries, ranges.of(rows)):
-                for extent in named:
-                    own.append(place + extent)
-        return list(entries)
-
-    def start_over(self) -> None:
-        self._ranges = [Ranges(track.layout, track.rows) for track, _ in self._tracks]
+def _is_exactly(dataset: Any, kind: type) -> bool:
+    """Whether it is of that class, or of a subclass that makes its samples in the same way."""
+    return isinstance(dataset, kind) and all(
+        getattr(type(dataset), name, None) is getattr(kind, name, None)
+        for name in ("__getitem__", "__getitems__")
+    )
 
 
-class _Folder(Files):
-    def __init__(self, dataset: Any, mounts: Mounts) -> None:
-        self._name = type(dataset).__name__
-        self._mounts = mounts
-        self._samples = plain(vars(dataset)["samples"], f"{self._name}.samples")
-        size = len(self._samples)
-        probes = self._paths(list(range(0, size, size // _PROBED_SAMPLES + 1)))
-        self.on_a_mount = any(map(mounts.locate, probes)) or _has_mounted_class(dataset, mounts)
-        if not self.on_a_mount and any(_links_to_a_mount(path, mounts) for path in probes):
-            raise Unfollowable(
-                f"each file of dataset {self._name} is a link (link its class directories instead)"
-            )
-
-    def entries(self, indices: list[int]) -> list[Sequence[Entry]]:
-        if not self.on_a_mount:
-            return super().entries(indices)
-        places = map(self._mounts.locate, self._paths(indices))
-        return [() if place is None else ((*place, 0, 0),) for place in places]
-
-    def _paths(self, indices: list[int]) -> list[str]:
-        try:
-            samples = pick(self._samples, indices)
-            return [os.fsdecode(s if isinstance(s, (str, os.PathLike)) else s[0]) for s in samples]
-        except (LookupError, TypeError):
-            raise Unfollowable(
-                f"{self._name}.samples does not hold a path for each index"
-            ) from None
+def _resolved(dataset: Any, mounts: Mounts) -> Files | None:
+    return _ask("resolver", resolver_of, dataset, mounts)
 
 
-def _has_mounted_class(dataset: Any, mounts: Mounts) -> bool:
-    """A local root may hold a few classes that are links to a mount."""
-    root, classes = vars(dataset).get("root"), vars(dataset).get("classes")
-    if not isinstance(root, (str, os.PathLike)) or not isinstance(classes, list):
-        return False
-    directory = os.path.expanduser(root)
-    return any(mounts.locate(f"{directory}/{name}/") for name in classes if isinstance(name, str))
+def _known(dataset: Any, mounts: Mounts) -> Files | None:
+    """None if it has to be learned by example."""
+    if type(dataset) in (list, tuple, range, dict, str):
+        return Files()
+    files = _stock(dataset, mounts, _is_exactly)
+    if files is not None and files.on_a_mount:
+        report.note(f"files of {type(dataset).__name__}: known by its class")
+    return files or _ask("adapter", _adapter_of, dataset, mounts)
 
 
-def _links_to_a_mount(path: str, mounts: Mounts) -> bool:
-    return os.path.islink(path) and mounts.locate(os.path.realpath(path)) is not None
+def _stock(dataset: Any, mounts: Mounts, is_a: Callable[[Any, Any], bool]) -> Files | None:
+    # If the script has not imported a library, this is none of its datasets.
+    folder, numpy, h5py = map(sys.modules.get, ("torchvision.datasets.folder", "numpy", "h5py"))
+    if folder and is_a(dataset, folder.DatasetFolder) and "samples" in vars(dataset):
+        return stock.Folder(dataset, mounts)
+    if is_a(dataset, torch.utils.data.TensorDataset) or type(dataset) is torch.Tensor:
+        mapped = mappings.under(mounts.points)
+        found = [arrays.of_tensor(each, mapped) for each in getattr(dataset, "tensors", [dataset])]
+    elif numpy and type(dataset) in (numpy.ndarray, numpy.memmap):
+        found = [arrays.of_numpy(dataset, mounts)]
+    elif h5py and type(dataset) is h5py.Dataset:
+        found = [arrays.of_hdf5(dataset, mounts)]
+    else:
+        return None
+    for drawback in (array.drawback for array in found if array and array.drawback):
+        report.cannot_follow(f"dataset {type(dataset).__name__} reads an array {drawback}")
+    layouts = [array.layout for array in found if array and array.layout]
+    suggest_twins(layouts)
+    return stock.Rows(layouts, mounts)
 
 
-class _Subset(Files):
-    def __init__(self, dataset: Any, whole: Files) -> None:
-        self._whole = whole
-        self.on_a_mount = whole.on_a_mount
-        if self.on_a_mount:
-            self._indices = plain(dataset.indices, f"{type(dataset).__name__}.indices")
+def _as_its_base(dataset: Any, mounts: Mounts) -> Files:
+    """What a subclass with a __getitem__ of its own is taken to read, until a sample shows more."""
 
-    def entries(self, indices: list[int]) -> list[Sequence[Entry]]:
-        if not self.on_a_mount:
-            return super().entries(indices)
-        return self._whole.entries(integers(pick(self._indices, indices)))
+    def describe(part: Any, _: int = 0) -> Files:
+        known = _stock(part, mounts, isinstance) or _ask("adapter", _adapter_of, part, mounts)
+        return known or Files()
 
-    def start_over(self) -> None:
-        self._whole.start_over()
+    def inner(part: Any) -> Files:
+        return _assemble(part, describe, itertools.count(), lambda d: _resolved(d, mounts))
+
+    try:
+        if isinstance(dataset, torch.utils.data.Subset):
+            return stock.Subset(dataset, inner(dataset.dataset))
+        if isinstance(dataset, torch.utils.data.ConcatDataset):
+            return stock.Concatenation(dataset, list(map(inner, dataset.datasets)))
+        return _stock(dataset, mounts, isinstance) or Files()
+    except (AttributeError, Unfollowable):  # it keeps its samples in a way of its own
+        return Files()
 
 
-class _Concatenation(Files):
-    def __init__(self, dataset: Any, parts: list[Files]) -> None:
-        self._parts = parts
-        self._starts: list[int] = [0, *dataset.cumulative_sizes]
-        self.on_a_mount = any(part.on_a_mount for part in self._parts)
+def _adapter_of(dataset: Any) -> stock.Resolver | None:
+    paths_of = known_paths(dataset)
+    if paths_of is None:
+        return None
+    return lambda indices: [[(path, 0, 0) for path in paths] for paths in paths_of(indices)]
 
-    def entries(self, indices: list[int]) -> list[Sequence[Entry]]:
-        # Each part is asked once: (where its entries go in the result, its own indices).
-        shares: dict[int, tuple[list[int], list[int]]] = {}
-        for slot, index in enumerate(indices):
-            if index < 0:
-                index += self._starts[-1]
-            part = bisect.bisect_right(self._starts, index) - 1
-            slots, own = shares.setdefault(part, ([], []))
-            slots.append(slot)
-            own.append(index - self._starts[part])
-        entries = super().entries(indices)
-        for part, (slots, own) in shares.items():
-            for slot, found in zip(slots, self._parts[part].entries(own)):
-                entries[slot] = found
+
+def _ask(
+    role: str, find: Callable[[Any], stock.Resolver | None], dataset: Any, mounts: Mounts
+) -> Files | None:
+    if (role, type(dataset)) in _dropped:
+        return None
+    drop = functools.partial(_drop, role, type(dataset))
+    try:
+        resolve = find(dataset)
+    except Exception as error:
+        drop(error)
+        return None
+    if resolve is None:
+        return None
+    report.note(f"files of {type(dataset).__name__}: named by its {role}")
+    return stock.Resolved(resolve, mounts, drop)
+
+
+def _drop(role: str, kind: type, error: Exception) -> None:
+    """From the next epoch on, the dataset is learned by example."""
+    _dropped.add((role, kind))
+    if isinstance(error, Unfollowable):
+        report.explain(error)
+        return
+    named = Unfollowable(f"the {role} of dataset {kind.__name__} raised {error!r}")
+    if report._raised_by_signal_handler(error):
+        _dropped.discard((role, kind))
+        raise error
+    report.explain(named)
+
+
+class _Whole(Files):
+    """A loader's dataset, in the process that plans the epoch."""
+
+    def __init__(self, files: Files, parts: list[Learned], course: Course | None) -> None:
+        self._files, self._parts, self._course = files, parts, course
+        self.on_a_mount = files.on_a_mount
+        self._revision = course.revision if course else 0
+        self._revisions = 0
+        self._gap = 0  # calls of refresh() before the next revision may come
+        self._announced: list[int | None] = [None] * len(parts)
+        self._watcher: Watcher | None = None
+        self._samples = 0
+        self._is_watching = False
+        self._announce()
+
+    def entries(self, indices: list[Any]) -> list[Sequence[Entry]]:
+        is_resolved = isinstance(self._files, stock.Resolved)
+        if indices and not is_resolved and batch_in(indices[0]) is not None:
+            batches = (self._files.entries(batch_in(index) or []) for index in indices)
+            entries: list[Sequence[Entry]] = [[e for own in b for e in own] for b in batches]
+        else:
+            entries = self._files.entries(indices)
+        if self._course is not None and self._revision == self._course.revision:
+            for part in self._parts:
+                part.take_over()
         return entries
 
     def start_over(self) -> None:
-        for part in self._parts:
-            part.start_over()
+        self._files.start_over()
+
+    def refresh(self) -> bool:
+        if self._course is None:
+            return False
+        self._course.catch_up()
+        self._announce()
+        self._gap -= 1
+        if self._revision == self._course.revision or self._gap > 0:
+            return False
+        self._revision = self._course.revision
+        self._revisions += 1
+        self._gap = min(1 << max(self._revisions - _FREE_REVISIONS, 0), _LONGEST_GAP)
+        return True
+
+    def watch(self, index: Any) -> None:
+        if not self._parts:
+            return
+        if self._watcher is None:
+            self._watcher = Watcher(self._parts)
+        self._watcher.end(True)
+        if index is not None:
+            if self._samples % _SAMPLES_A_STEP == 0:
+                self._is_watching = self._watcher.step()
+            self._samples += 1
+            if self._is_watching:
+                self._watcher.begin_at(self._files, index)
+
+    def _announce(self) -> None:
+        for number, part in enumerate(self._parts):
+            notebook = part.notebook
+            if self._announced[number] != notebook.generation:
+                self._announced[number] = notebook.generation
+                part.announce()
+                part.recall()
+            if notebook.archive is not None and notebook.archive.is_due(notebook):
+                notebook.archive.save(notebook)

@@ -10,6 +10,7 @@ MOUNTINFO = "/proc/self/mountinfo"
 _FILESYSTEM_TYPE = b"fuse.epochfs"
 _OCTAL_ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
 _MAX_DIRECTORIES = 65536
+_MAX_LINKS = 8
 
 
 class _Directory(NamedTuple):
@@ -37,6 +38,15 @@ class Mounts:
         cut = path.rfind("/") + 1
         _, mount, prefix = self._directory(path[:cut])
         return None if mount is None else (mount, prefix + path[cut:])
+
+    def locate_link(self, path: str) -> tuple[str, str] | None:
+        """As locate(), but a file elsewhere may be a link to a mount. That costs a system call."""
+        for _ in range(_MAX_LINKS):
+            place = self.locate(path)
+            if place is not None or not os.path.islink(path):
+                return place
+            path = os.path.join(os.path.dirname(path), os.readlink(path))
+        return None
 
     def _directory(self, path: str) -> _Directory:
         directory = self._directories.get(path)

@@ -1,0 +1,82 @@
+"""Watches the samples of a dataset's learned parts, in the process that runs them."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable
+
+from .files import Files
+from .learned import Learned
+from .lessons import batch_in
+from .student import Student
+from .witness import Witness
+
+# A lesson is checked after 1, 2, 4... steps, and then each time that this many have passed.
+_LONGEST_GAP = 32
+
+
+class Watcher:
+    """Lasts for one epoch. After a fault it watches no more."""
+
+    def __init__(self, parts: list[Learned], on_news: Callable[[], None] = lambda: None) -> None:
+        self.students = {id(part.dataset): Student(part) for part in parts}
+        self._on_news = on_news
+        self._open: tuple[Student, list[Any], Witness] | None = None
+        self._steps = 0
+        self._next_check = 1
+        self._is_busy = True
+
+    def step(self) -> bool:
+        """Counts a batch or the like. False if nothing in it needs to be watched."""
+        if self._steps == self._next_check:
+            self._next_check += min(self._next_check, _LONGEST_GAP)
+            self._is_busy = True
+            for student in self.students.values():
+                student.check_again()
+        elif self._is_busy:
+            self._is_busy = any(student.is_busy for student in self.students.values())
+        self._steps += 1
+        return self._is_busy and bool(self.students)
+
+    def begin(self, dataset: Any, index: Any) -> bool:
+        """True if the sample, or the batch, is now watched. Then end() must follow."""
+        student = self.students.get(id(dataset))
+        if student is None:
+            return False
+        batch = batch_in(index)
+        if self._open is not None:
+            # A call for a batch may well ask for its samples one by one, which tells more.
+            if batch is not None or self._open[0] is not student or len(self._open[1]) == 1:
+                return False
+            self.end(False)
+        indices = [index] if batch is None else batch
+        if not any(map(student.wants, indices)):
+            return False
+        witness = Witness(student.learned.mounts, functools.partial(self._glimpse, student, indices))
+        if not witness.start(dataset):
+            return False
+        self._open = student, indices, witness
+        return True
+
+    def begin_at(self, files: Files, index: Any) -> None:
+        part, own = files.route(index)
+        if isinstance(part, Learned):
+            self.begin(part.dataset, own)
+
+    def end(self, completed: bool) -> None:
+        if self._open is None:
+            return
+        (student, indices, witness), self._open = self._open, None
+        witness.stop()
+        if completed:
+            self._unless_it_fails(lambda: student.learn(indices, witness.example()))
+
+    def _glimpse(self, student: Student, indices: list[Any], witness: Witness) -> None:
+        self._unless_it_fails(lambda: student.glimpse(indices, witness))
+
+    def _unless_it_fails(self, action: Callable[[], None]) -> None:
+        students, self.students = self.students, {}
+        if students:
+            action()
+            self._on_news()
+        self.students = students
