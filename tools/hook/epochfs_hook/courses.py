@@ -51,6 +51,8 @@ class Course:
         self.notebooks: dict[int, Notebook] = {}
         self.revision = 0  # counts the news that puts a plan out of date
         self.board = board
+        # Indices that the workers had been given when the main process learned what they read.
+        self.skipped: frozenset[Any] = frozenset()
         self._leader = os.getpid() if leads else None
         self._posted: dict[int, int] = {}  # the latest generation that the board has of each
 
@@ -60,7 +62,7 @@ class Course:
         return self._leader == os.getpid()
 
     def begin_epoch(self, notebooks: dict[int, Notebook]) -> None:
-        self.notebooks = notebooks
+        self.notebooks, self.skipped = notebooks, frozenset()
         self.post(-1, "parts", list(notebooks))
         for number, notebook in notebooks.items():
             notebook.planned = -1
@@ -88,7 +90,10 @@ class Course:
             report.explain(error)
 
     def _take(self, number: int, topic: str, content: Any) -> None:
-        if topic == "parts" and not self.leads:
+        if topic == "skipped":
+            self.skipped = content
+        elif topic == "parts" and not self.leads:
+            self.skipped = frozenset()
             self.notebooks = {n: self.notebooks.get(n) or _unread() for n in content}
             for notebook in self.notebooks.values():
                 notebook.planned = -1

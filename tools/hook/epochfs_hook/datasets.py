@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import sys
+from collections import deque
 from typing import Any, Callable, Iterator, Sequence
 
 from . import arrays, courses, mappings, report, stock
@@ -16,7 +17,7 @@ from .adapters import known_paths
 from .courses import Course
 from .files import Files
 from .learned import Learned, size_of, suggest_twins
-from .lessons import Lesson, batch_in
+from .lessons import Lesson, batch_in, key_of
 from .mounts import Mounts
 from .plans import Entry
 from .report import Unfollowable
@@ -32,6 +33,7 @@ _FREE_REVISIONS = 4
 _LONGEST_GAP = 64
 # Where the caller marks each sample, this many count as a batch.
 _SAMPLES_A_STEP = 32
+_MAX_IN_HAND = 16384  # samples, with all of a loader's workers
 
 _dropped: set[tuple[str, type]] = set()  # resolvers and adapters that have raised
 
@@ -190,15 +192,8 @@ def _ask(
 
 def _drop(role: str, kind: type, error: Exception) -> None:
     """From the next epoch on, the dataset is learned by example."""
+    report.explain(error)
     _dropped.add((role, kind))
-    if isinstance(error, Unfollowable):
-        report.explain(error)
-        return
-    named = Unfollowable(f"the {role} of dataset {kind.__name__} raised {error!r}")
-    if report._raised_by_signal_handler(error):
-        _dropped.discard((role, kind))
-        raise error
-    report.explain(named)
 
 
 class _Whole(Files):
@@ -209,6 +204,8 @@ class _Whole(Files):
         self.on_a_mount = files.on_a_mount
         self._revision = course.revision if course else 0
         self._revisions = 0
+        self._is_revising = False
+        self._asked: deque[Any] = deque(maxlen=_MAX_IN_HAND)
         self._gap = 0  # calls of refresh() before the next revision may come
         self._announced: list[int | None] = [None] * len(parts)
         self._watcher: Watcher | None = None
@@ -223,10 +220,19 @@ class _Whole(Files):
             entries: list[Sequence[Entry]] = [[e for own in b for e in own] for b in batches]
         else:
             entries = self._files.entries(indices)
-        if self._course is not None and self._revision == self._course.revision:
+        if self._course is not None:
+            self._take_over(self._course, indices)
+        return entries
+
+    def _take_over(self, course: Course, indices: list[Any]) -> None:
+        if self._is_revising:
+            self._is_revising = False
+            skipped = frozenset(map(key_of, self._asked)) - frozenset(map(key_of, indices))
+            course.post(-1, "skipped", skipped)
+        self._asked.extend(indices)
+        if self._revision == course.revision:
             for part in self._parts:
                 part.take_over()
-        return entries
 
     def start_over(self) -> None:
         self._files.start_over()
@@ -241,6 +247,7 @@ class _Whole(Files):
             return False
         self._revision = self._course.revision
         self._revisions += 1
+        self._is_revising = True
         self._gap = min(1 << max(self._revisions - _FREE_REVISIONS, 0), _LONGEST_GAP)
         return True
 

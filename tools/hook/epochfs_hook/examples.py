@@ -31,13 +31,11 @@ class Verdict(NamedTuple):
 
 
 class Fitter:
-    def __init__(self, dataset: Any, size: int, stock: Callable[[int], list[str]]) -> None:
+    def __init__(self, dataset: Any, size: int, stock: Callable[[Any], list[str]]) -> None:
         """stock() gives the paths that the dataset's base class would read for an index."""
         self._dataset, self._size, self._stock = dataset, size, stock
 
     def judge(self, lesson: Lesson, index: Any, example: Example) -> Verdict:
-        if type(index) is not int:
-            return Verdict(0, example)
         paths, places = self._foretold(lesson, index)
         reads, missing = list(example.reads), 0
         for place in places:
@@ -56,7 +54,7 @@ class Fitter:
         )
         return Verdict(missing, rest)
 
-    def _foretold(self, lesson: Lesson, index: int) -> tuple[set[str], list[Any]]:
+    def _foretold(self, lesson: Lesson, index: Any) -> tuple[set[str], list[Any]]:
         dataset = self._dataset
         paths: list[str | None] = [*self._stock(index)] if lesson.stock else []
         places: list[Any] = []
@@ -71,26 +69,25 @@ class Fitter:
             places.append(None)
         return {os.path.realpath(path) for path in paths if path}, places
 
-    def fit(self, examples: dict[int, Example], stock: bool) -> Lesson:
+    def fit(self, examples: dict[Any, Example], stock: bool) -> Lesson:
         """Explains as much as it can. `stock` says that the base class may be believed."""
         lesson = Lesson(stock=stock)
         if stock and any(self.judge(lesson, *item).missing for item in examples.items()):
             lesson = Lesson()
-        rest = self._rest(lesson, examples)
-        lesson = lesson._replace(tracks=self._tracks(rest))
-        rest = self._rest(lesson, examples)
+        if self._size and all(type(index) is int for index in examples):
+            lesson = lesson._replace(tracks=self._tracks(self._rest(lesson, examples)))
         if len(examples) > 1:
-            lesson = lesson._replace(spreads=self._spreads(rest))
+            lesson = lesson._replace(spreads=self._spreads(self._rest(lesson, examples)))
             files = without_shared(self._rest(lesson, examples))
             opened = {index: example.files for index, example in files.items() if example.files}
             if len(opened) > 1:
                 lesson = lesson._replace(paths=tuple(fit_paths(self._dataset, opened)))
         return lesson._replace(hidden=any(example.hidden for example in examples.values()))
 
-    def _rest(self, lesson: Lesson, examples: dict[int, Example]) -> dict[int, Example]:
+    def _rest(self, lesson: Lesson, examples: dict[Any, Example]) -> dict[Any, Example]:
         return {i: self.judge(lesson, i, example).rest for i, example in examples.items()}
 
-    def _tracks(self, examples: dict[int, Example]) -> tuple[Track, ...]:
+    def _tracks(self, examples: dict[Any, Example]) -> tuple[Track, ...]:
         tracks = []
         for reads in _lines(examples, lambda read: read.array):
             layout = reads[0].array.layout
@@ -107,7 +104,7 @@ class Fitter:
             return rule
         return Rule(self._size) if rows == indices else None
 
-    def _spreads(self, examples: dict[int, Example]) -> tuple[Spread, ...]:
+    def _spreads(self, examples: dict[Any, Example]) -> tuple[Spread, ...]:
         spreads = []
         for reads in _lines(examples, kind_of):
             places = {index: (read.array.path, read.row) for index, read in zip(examples, reads)}
@@ -144,7 +141,7 @@ def without_shared(examples: dict[Any, Example]) -> dict[Any, Example]:
     }
 
 
-def _lines(examples: dict[int, Example], group: Callable[[Read], Any]) -> list[list[Read]]:
+def _lines(examples: dict[Any, Example], group: Callable[[Read], Any]) -> list[list[Read]]:
     """Each sample's first read of a group, each one's second, and so on, where all have one."""
     lines: dict[tuple[Any, int], list[Read]] = {}
     for example in examples.values():

@@ -93,7 +93,7 @@ class Learned(Files):
         self.recall()
         memories = self.notebook.memories if lesson.remembers else {}
         entries = [list(memories.get(key, ())) for key in keys]
-        indices = [key for key in keys if type(key) is int]
+        indices = [key for key in keys if key is not None]
         columns = [self.stock.entries(indices)] if lesson.stock else []
         locate = self.mounts.locate_link if lesson.links else self.mounts.locate
         for rule in lesson.paths:
@@ -101,9 +101,9 @@ class Learned(Files):
             columns.append([((*place, 0, 0),) if place else () for place in places])
         columns += [self._track(n, track, indices) for n, track in enumerate(lesson.tracks)]
         columns += [self._spread(n, spread, indices) for n, spread in enumerate(lesson.spreads)]
-        numbered = [own for own, key in zip(entries, keys) if type(key) is int]
+        keyed = [own for own, key in zip(entries, keys) if key is not None]
         for column in columns:
-            for own, found in zip(numbered, column):
+            for own, found in zip(keyed, column):
                 own += found
         return list(entries)
 

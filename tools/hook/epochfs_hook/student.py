@@ -64,7 +64,7 @@ class Student:
         if notebook.lesson.remembers:
             self.learned.recall()
             return key not in notebook.memories and len(notebook.memories) < MAX_INDICES
-        for spread in notebook.lesson.spreads if type(key) is int else ():
+        for spread in notebook.lesson.spreads:
             place = spread.rule.places(self.learned.dataset, [key])[0]
             if place and notebook.layout(spread.kind, os.path.realpath(place[0])) is None:
                 return True
@@ -83,7 +83,7 @@ class Student:
             keys = keys[:1]
         elif len(sofar.reads) != 1:
             return
-        if all(type(key) is int for key in keys):
+        if None not in keys:
             guess = self._fitter.fit(split(keys, sofar), stock=False)
             if guess.has_rules:
                 self._publish(guess)
@@ -166,8 +166,7 @@ class Student:
 
     def _refit(self, lesson: Lesson, is_wrong: bool) -> Lesson:
         """The better of the present lesson and a new one."""
-        numbered = [key for key in self._examples if type(key) is int and self.learned.size]
-        recent = [key for key in self._recent[-_TO_GIVE_UP:] if key in numbered]
+        kept, recent = list(self._examples), self._recent[-_TO_GIVE_UP:]
         # A process's first sample opens files, and may read more than the others.
         judged = recent[1:] if len(recent) > 2 else recent
 
@@ -176,8 +175,8 @@ class Student:
             return sum(v.unexplained + v.missing * (not candidate.hidden) for v in verdicts)
 
         best, least = lesson, faults(lesson)
-        for keys in dict.fromkeys(map(tuple, [numbered, numbered[1:], recent, judged])):
-            if keys and least and (len(keys) > 1 or len(numbered) == 1 or is_wrong):
+        for keys in dict.fromkeys(map(tuple, [kept, kept[1:], recent, judged])):
+            if keys and least and (len(keys) > 1 or len(kept) == 1 or is_wrong):
                 examples = {key: self._examples[key] for key in keys}
                 candidate = self._fitter.fit(examples, self.learned.stock.on_a_mount)
                 if faults(candidate) < least:
@@ -245,8 +244,7 @@ class Student:
             return layout
         if layout not in self._layouts:
             try:
-                complete = with_chunks(layout)
-                self._layouts[layout] = complete
+                self._layouts[layout] = with_chunks(layout)
             except Unfollowable as error:
                 self._layouts[layout] = None
                 self._causes[str(error)] = None
@@ -279,11 +277,11 @@ class Student:
         ranges = Ranges(layout, read.rows).of([read.row])[0] if layout else []
         return [(read.array.path, offset, length) for offset, length in ranges]
 
-    def _stock_paths(self, index: int) -> list[str]:
+    def _stock_paths(self, index: Any) -> list[str]:
         self.learned.stock.start_over()
         try:
             return [f"{e[0]}/{e[1]}" for e in self.learned.stock.entries([index])[0]]
-        except (LookupError, Unfollowable):  # the subclass has more indices than its base
+        except (LookupError, TypeError, Unfollowable):  # the subclass has more indices than its base
             return ["/"]
 
 

@@ -14,7 +14,7 @@ from typing import Any, Callable
 
 from . import courses, report
 from .datasets import learned_parts
-from .lessons import batch_in
+from .lessons import batch_in, key_of
 from .mounts import Mounts
 from .patches import Patches, preceded
 from .plans import Plans
@@ -74,7 +74,7 @@ class _Attendant:
 
     def has_work(self) -> bool:
         self._is_watching = self._watcher.step()
-        if not self._is_watching and not self._is_on_its_own():
+        if not self._is_watching and not self._is_on_its_own() and not self._course.skipped:
             return False
         self._course.catch_up()
         return True
@@ -88,6 +88,8 @@ class _Attendant:
             batch = index if self._is_batched and isinstance(index, tuple) else batch_in(index)
             self._indices = [index] if batch is None else list(batch)
             self._done, self._planned_revision = 0, None
+            if not self._indices or key_of(self._indices[0]) not in self._course.skipped:
+                self._course.skipped = frozenset()
             self._plan()
             kinds = {type(part.dataset) for part in self._parts} if self._is_watching else set()
             for kind in kinds:
@@ -125,7 +127,9 @@ class _Attendant:
 
     def _plan(self) -> None:
         """Plans the rest of the batch in hand, again if the lesson has changed."""
-        if self._planned_revision == self._course.revision or not self._is_on_its_own():
+        if self._planned_revision == self._course.revision:
+            return
+        if not self._course.skipped and not self._is_on_its_own():
             return
         self._planned_revision = self._course.revision
         self._files.start_over()
