@@ -8,7 +8,7 @@ from unittest import mock
 import h5py
 import numpy
 from epochfs_hook import chunk_index
-from rows import Own, epoch, planned
+from rows import Own, epoch, planned, second_epoch
 from torch.utils.data import Subset
 
 
@@ -98,6 +98,6 @@ def chunks_are_not_named_again_soon(world):
     samples = 2500
     for width, times in (512, math.ceil(samples / 1024)), (8, 1):
         dataset = _dataset(mount, f"{width}.h5", (20, width), (10, width))
-        epoch(Own(samples, lambda d, i: d.array[i % 20], array=dataset))
+        second_epoch(mount, Own(samples, lambda d, i: d.array[i % 20], array=dataset))
         ranges = mount.plans[-1].ranges
         assert len(set(ranges)) == 2 and len(ranges) == 2 * times

@@ -136,16 +136,14 @@ def silence_about_what_is_not_on_a_mount(world):
     assert mount.requests == 0
 
 
-def known_part_is_followed_beside_an_unknown_one(world):
+def a_part_on_a_mount_is_followed_beside_a_list(world):
     dataset = ConcatDataset([world.folder(world.mount().path, 9), [(("elsewhere", 0.0), 0)] * 5])
     _expect_followed(world, dataset)
-    world.expect_message("dataset list")
 
 
-def links_to_single_files_are_named(world):
+def links_to_single_files_are_followed(world):
     mount = world.mount()
     world.folder(mount.path, 3)
     (world.directory / "farm/c").mkdir(parents=True)
     (world.directory / "farm/c/0.x").symlink_to(mount.path / "c0/0.x")
-    list(loader_of(DatasetFolder(world.directory / "farm", load, (".x",))))
-    world.expect_message("is a link")
+    _expect_followed(world, DatasetFolder(world.directory / "farm", load, (".x",)))

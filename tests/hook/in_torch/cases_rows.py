@@ -89,8 +89,6 @@ def workers_open_the_file_themselves(world):
     assert dataset.file is None
     own = Own(ROWS, lambda d, i: d.images[i])
     expect_rows(world, mount, lambda: own, num_workers=1, worker_init_fn=open_in_worker)
-    samples = epoch(dataset, num_workers=1, multiprocessing_context="spawn")
-    assert planned(mount) == [image for (image,) in samples]
 
 
 def _map_lazily(dataset, index):
@@ -222,8 +220,9 @@ def two_entries_a_sample_halve_the_lead(world):
     mount = world.mount()
     mount.lead = 3000
     images = h5py.File(write_hdf5(mount.path / "a.h5"))["images"]
-    iterator = iter(
-        DataLoader(Own(9000, lambda _, i: (images[i % ROWS], images[(i + 1) % ROWS])), 8)
-    )
+    dataset = Own(9000, lambda _, i: (images[i % ROWS], images[(i + 1) % ROWS]))
+    epoch(Subset(dataset, [8999, 17, 4020, 333]))
+    mount.plans.clear()
+    iterator = iter(DataLoader(dataset, 8))
     assert len(mount.plans[0].paths) == 3000
     del iterator

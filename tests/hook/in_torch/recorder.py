@@ -7,7 +7,7 @@ import struct
 
 HEADER = struct.Struct("=IHHiIQQ")
 RECORD = struct.Struct("=QQH")
-HELLO, OPEN, APPEND, CLOSE = 1, 3, 4, 6
+HELLO, STATS, OPEN, APPEND, CLOSE, READS = 1, 2, 3, 4, 6, 8
 
 
 class Plan:
@@ -18,6 +18,7 @@ class Plan:
         self.position = 0
         self.closed = False
         self.expired = False
+        self.opener = os.getpid()
 
 
 class Refusal(Exception):
@@ -33,12 +34,13 @@ class Recorder:
         self.lead = 0  # asks for entries until it has this many unread
         self.capacity = 1 << 20  # of unread entries
         self.unknown = 0
+        self.cache_dir = None
         self.before_request = lambda op: None
 
     def answer(self, message):
         magic, version, op, _, length, plan, number = HEADER.unpack_from(message)
         assert (magic, version, len(message)) == (0x53465045, 1, 16384 - 8)
-        self.requests += 1
+        self.requests += op != READS
         try:
             self.before_request(op)
             payload = bytes(message[HEADER.size : HEADER.size + length])
@@ -51,11 +53,17 @@ class Recorder:
     def handle(self, op, plan_id, number, payload):
         if op == HELLO:
             return {"plans": self.takes_plans}
+        if op == STATS:
+            return {"cache_dir": self.cache_dir}
+        if op == READS:
+            return {"mark": 1, "reads": []}
         if op == OPEN:
             assert number == 1, "the kind is FOLLOWED"
             self.plans.append(Plan())
             return self.state(len(self.plans))
         plan = self.plans[plan_id - 1]
+        if plan.opener != os.getpid():
+            (self.path.parent / "child-spoke").touch()
         assert op in (APPEND, CLOSE) and not plan.closed
         if plan.expired:
             raise Refusal(errno.ENOENT)

@@ -55,6 +55,13 @@ def epoch(dataset, **options):
     return [s for batch in DataLoader(dataset, 8, collate_fn=as_bytes, **options) for s in batch]
 
 
+def second_epoch(mount, dataset, **options):
+    """The first teaches the lesson. Only the plans of the second are kept."""
+    epoch(dataset, **options)
+    mount.plans.clear()
+    return epoch(dataset, **options)
+
+
 def planned(mount):
     """The bytes of each entry of the last plan."""
     plan = mount.plans[-1]
@@ -66,12 +73,12 @@ def planned(mount):
 
 
 def expect_rows(world, mount, make_dataset, **options):
-    """The plan is exactly the arrays read, in order, but for one block for each of small rows.
+    """A second epoch's plan is the arrays read, in order, but for one block for small rows.
 
     Returns the blocks.
     """
-    samples = world.compare(lambda: epoch(make_dataset(), **options))
-    assert len(mount.plans) == 1, world.messages()
+    samples = world.compare(lambda: second_epoch(mount, make_dataset(), **options))
+    assert len(mount.plans) == 1, (len(mount.plans), world.messages())
     parts, entries = [part for sample in samples for part in sample], planned(mount)
     assert [e for e in entries if len(e) >= 4096] == [part for part in parts if len(part) >= 4096]
     blocks = [entry for entry in entries if len(entry) < 4096]

@@ -67,7 +67,6 @@ class World:
     def __init__(self, directory):
         self.directory = directory
         self.mounts = {}
-        self.pid = os.getpid()
         self.stderr = io.StringIO()
         self.stack = ExitStack()
 
@@ -95,8 +94,6 @@ class World:
 
     def ioctl(self, descriptor, number, message):
         assert number == 0xFFF8E501
-        if os.getpid() != self.pid:
-            (self.directory / "child-spoke").touch()
         self.mounts[os.readlink(f"/proc/self/fd/{descriptor}")].answer(message)
 
     def mount(self, name="mnt", kind="fuse.epochfs"):
