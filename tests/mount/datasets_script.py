@@ -69,7 +69,9 @@ class OpenCV(Paths):
 
 class Libc(Paths):
     def read(self, index):
-        with open(ctypes.CDLL(None).open(os.fsencode(self.image(index)), os.O_RDONLY), "rb") as file:
+        with open(
+            ctypes.CDLL(None).open(os.fsencode(self.image(index)), os.O_RDONLY), "rb"
+        ) as file:
             return file.read()
 
 

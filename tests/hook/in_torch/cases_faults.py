@@ -15,7 +15,6 @@ from epochfs_hook import loaders, taps
 from lookalikes import Drawing, Shuffled
 from recorder import OPEN, Refusal
 from torch.utils.data import RandomSampler, Subset, WeightedRandomSampler
-from torchvision.datasets import DatasetFolder
 from world import loader_of, paths_of, without_hook
 
 
@@ -24,25 +23,13 @@ def _twice(world, dataset, **options):
 
 
 def unknown_datasets_are_named(world):
-    class Doubled(DatasetFolder):
-        def __len__(self):
-            return 2 * len(self.samples)
-
-        def __getitem__(self, index):
-            return super().__getitem__(index % len(self.samples))
-
     class Shifted(list):
         def __getitem__(self, index):
             return super().__getitem__(index) + 1
 
-    mount = world.mount()
-    for dataset, words in [
-        (type("Odd\n\x1b", (list,), {})(range(9)), r"dataset Odd\n\x1b are not known"),
-        (world.folder(mount.path, 9, Doubled), "Doubled.samples does not hold a path"),
-        (Subset(world.folder(mount.path, 9), Shifted([1, 2])), "Subset.indices is a Shifted"),
-    ]:
-        _twice(world, dataset)
-        world.expect_message(words)
+    odd = type("Odd\n\x1b", (Shifted,), {})
+    _twice(world, Subset(world.folder(world.mount().path, 9), odd([1, 2])))
+    world.expect_message(r"Subset.indices is a Odd\n\x1b")
 
 
 def a_patched_stock_sampler_is_followed_all_the_same(world):
@@ -79,7 +66,7 @@ def _with_fault(script, step):
     """Makes the step-th call within the hook raise. Also returns whether there was one."""
     package = os.path.dirname(loaders.__file__)
     guards = (loaders.__file__, taps.__file__)
-    guarding = ("__set__", "iterate", "_safely", "_pass_on", "_end")
+    guarding = ("__set__", "iterate", "_safely", "_pass_on", "_end", "__get__")
     calls = itertools.count()
 
     def trace(frame, event, argument):

@@ -134,14 +134,27 @@ def a_subclass_is_believed_and_then_checked(world):
             image = self.samples[index][0]
             return _read(image, image.replace(".x", ".y"))
 
-    class Backwards(DatasetFolder):
+    class Reordered(DatasetFolder):
         def __getitem__(self, index):
-            return _read(self.samples[len(self) - 1 - index][0])
+            return _read(self.others[index])
 
     mount = world.mount()
     _files(mount.path / "c"), _files(mount.path / "c", ".y")
     _expect_learned(mount, WithMasks(mount.path, None, (".x",)), 4)
-    _expect_learned(mount, Backwards(mount.path, None, (".x",)))
+    dataset = Reordered(mount.path, None, (".x",))
+    dataset.others = [path for path, _ in reversed(dataset.samples)]
+    _expect_learned(mount, dataset)
+
+    class Doubled(DatasetFolder):
+        def __len__(self):
+            return 2 * len(self.samples)
+
+        def __getitem__(self, index):
+            return _read(self.samples[index % len(self.samples)][0])
+
+    dataset = Doubled(mount.path, None, (".x",))
+    _epoch(mount, dataset)
+    _expect_learned(mount, dataset, 0)
 
 
 def extras_that_follow_no_rule_are_left_out(world):
@@ -225,9 +238,9 @@ def what_follows_no_rule_is_remembered(world):
             kept.unlink()
         dataset, order = _hidden_order(paths)
         _epoch(mount, dataset, **options)
-        assert not _named(mount)
+        assert len(_named(mount)) <= SIZE // 2
         read = _epoch(mount, dataset, **options)
-        assert len(_named(mount)) == SIZE and mount.plans[0].paths == read
+        assert [plan.paths for plan in mount.plans] == [read]
     world.expect_message("files that dataset Own reads do not follow", "register_resolver")
 
     (kept,) = world.directory.glob("epochfs-reads-v1-*/*")
@@ -285,7 +298,9 @@ def a_resolver_comes_first_and_a_failing_adapter_is_dropped(world):
     folder = DatasetFolder(mount.path, str, (".x",))
     resolvers.register(folder, lambda _, index: (paths[index], 1, 2))
     list(loader_of(Subset(folder, [4, 2])))
-    assert (mount.plans[0].paths, mount.plans[0].ranges) == ([paths[4], paths[2]], [(1, 2)] * 2)
+    assert (mount.plans[0].paths, mount.plans[0].ranges) == ([paths[4], paths[2]], [(1, 2)] * 2), [
+        vars(p) for p in mount.plans
+    ]
 
     dataset = _listed(paths, type("Adapted", (Own,), {}))
     with mock.patch.object(datasets, "known_paths", lambda _: lambda indices: 1 / 0):
@@ -330,7 +345,8 @@ def the_script_is_left_as_it_was(world):
     assert mount.plans and state() == before
     reference = weakref.ref(dataset)
     dataset = None
-    assert reference() is None and len(os.listdir("/proc/self/fd")) <= descriptors
+    assert reference() is None
+    assert len(os.listdir("/proc/self/fd")) <= descriptors
 
 
 def errors_of_watched_samples_keep_their_tracebacks(world):

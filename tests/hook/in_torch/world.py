@@ -67,6 +67,7 @@ class World:
     def __init__(self, directory):
         self.directory = directory
         self.mounts = {}
+        self.pid = os.getpid()
         self.stderr = io.StringIO()
         self.stack = ExitStack()
 

@@ -82,7 +82,9 @@ class Archive:
 
     def _entries(self, stored: list[Any]) -> tuple[Entry, ...]:
         entries = tuple((mount, str(path), int(at), int(size)) for mount, path, at, size in stored)
-        if not all(e[0] in self._points and 0 <= min(e[2:]) <= max(e[2:]) < 1 << 63 for e in entries):
+        if not all(
+            e[0] in self._points and 0 <= min(e[2:]) <= max(e[2:]) < 1 << 63 for e in entries
+        ):
             raise ValueError
         return entries
 

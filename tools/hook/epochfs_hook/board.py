@@ -27,7 +27,9 @@ class Board:
         self.address = f"/proc/{os.getpid()}/fd/{descriptor}", status.st_dev, status.st_ino
         self._descriptor = descriptor
         self._position = 0
-        weakref.finalize(self, _close, descriptor, self.address).atexit = False
+        # Not at exit, when the last messages are still to be read.
+        closing: Any = weakref.finalize(self, _close, descriptor, self.address)
+        closing.atexit = False
 
     @classmethod
     def create(cls) -> Board:

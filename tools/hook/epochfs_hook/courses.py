@@ -33,7 +33,7 @@ class _ByIdentity(Generic[Value]):
     def put(self, dataset: Any, value: Value) -> Value:
         if id(dataset) not in self._values:
             try:
-                weakref.finalize(dataset, self._values.pop, id(dataset), None).atexit = False
+                weakref.finalize(dataset, self._values.pop, id(dataset), None)
             except TypeError:
                 self._pinned.append(dataset)
                 if len(self._pinned) > _MAX_PINNED:
@@ -60,6 +60,11 @@ class Course:
     def leads(self) -> bool:
         """Whether this process plans the epoch, and speaks to the user."""
         return self._leader == os.getpid()
+
+    @property
+    def is_ignorant(self) -> bool:
+        """Whether some part has no lesson yet."""
+        return not all(notebook.lesson.is_settled for notebook in self.notebooks.values())
 
     def begin_epoch(self, notebooks: dict[int, Notebook]) -> None:
         self.notebooks, self.skipped = notebooks, frozenset()
@@ -147,7 +152,7 @@ def attended(dataset: Any) -> Course | None:
     name, address = _settings().get(_ADVERTISEMENT, (None, None))
     if course is None and multiprocessing.parent_process() and name == _name(dataset):
         board = Board.join(address)
-        course = board and _courses.put(dataset, Course(board, leads=False))
+        course = _courses.put(dataset, Course(board, leads=False)) if board else None
     if course is not None:
         course.catch_up()
     return course

@@ -17,7 +17,7 @@ from .adapters import known_paths
 from .courses import Course
 from .files import Files
 from .learned import Learned, size_of, suggest_twins
-from .lessons import Lesson, batch_in, key_of
+from .lessons import Lesson, key_of
 from .mounts import Mounts
 from .plans import Entry
 from .report import Unfollowable
@@ -66,7 +66,7 @@ def files_of(dataset: Any, mounts: Mounts) -> Files:
 
 
 def learned_parts(dataset: Any, mounts: Mounts, course: Course) -> tuple[Files, list[Learned]]:
-    """For a fetcher: the parts that the main process wants learned, and the files of those alone."""
+    """For a fetcher: the parts that the main process wants learned, and their files alone."""
     parts: list[Learned] = []
 
     def describe(part: Any, number: int) -> Files:
@@ -214,12 +214,7 @@ class _Whole(Files):
         self._announce()
 
     def entries(self, indices: list[Any]) -> list[Sequence[Entry]]:
-        is_resolved = isinstance(self._files, stock.Resolved)
-        if indices and not is_resolved and batch_in(indices[0]) is not None:
-            batches = (self._files.entries(batch_in(index) or []) for index in indices)
-            entries: list[Sequence[Entry]] = [[e for own in b for e in own] for b in batches]
-        else:
-            entries = self._files.entries(indices)
+        entries = self._files.entries(indices)
         if self._course is not None:
             self._take_over(self._course, indices)
         return entries
@@ -259,7 +254,7 @@ class _Whole(Files):
         self._watcher.end(True)
         if index is not None:
             if self._samples % _SAMPLES_A_STEP == 0:
-                self._is_watching = self._watcher.step()
+                self._is_watching = self._watcher.step(min(self._samples, _SAMPLES_A_STEP))
             self._samples += 1
             if self._is_watching:
                 self._watcher.begin_at(self._files, index)

@@ -105,6 +105,11 @@ class Epoch:
         elif self._refresh(self._forecast.drawn) or self._report_is_due():
             self._top_up()
 
+    def reconsider(self) -> None:
+        """Plans what has been learned while the workers are still at their first samples."""
+        if self._refresh(self._finished):
+            self._top_up()
+
     def _confirm(self, batch: list[Any]) -> None:
         self._is_drawing = False
         start = self._forecast.drawn

@@ -26,6 +26,11 @@ class Verdict(NamedTuple):
     rest: Example  # what the sample read besides
 
     @property
+    def is_refutation(self) -> bool:
+        """A sample that reads less than was foretold may just have had the rest at hand."""
+        return bool(self.missing and self.unexplained)
+
+    @property
     def unexplained(self) -> int:
         return len(self.rest.files) + len(self.rest.reads) + bool(self.rest.parts)
 

@@ -24,7 +24,7 @@ class Files:
         return False
 
     def watch(self, index: Any) -> None:
-        """What this thread reads until the next call belongs to this index, or with None to none."""
+        """What this thread reads until the next call belongs to this index. None ends that."""
 
     def route(self, index: Any) -> tuple[Files, Any]:
         """The part that holds an index, and the index within it."""

@@ -47,7 +47,8 @@ class Learned(Files):
             return self._entries(lesson, list(map(self.key, indices)))
         except Unfollowable as error:
             self._failed = lesson
-            if self._course.leads:
+            # A subclass need not keep the tables of its base. Its samples will show what it does.
+            if self._course.leads and not lesson.stock:
                 report.explain(error)
             return super().entries(indices)
 
@@ -62,9 +63,9 @@ class Learned(Files):
     def take_over(self) -> None:
         """Tells the workers that they need not plan their batches themselves."""
         notebook = self.notebook
-        if notebook.planned < notebook.generation and self._failed is not self._lesson:
-            if self._lesson is notebook.lesson:
-                self.post("planned", notebook.generation)
+        is_in_use = self._lesson is notebook.lesson and self._failed is not self._lesson
+        if is_in_use and notebook.planned < notebook.generation:
+            self.post("planned", notebook.generation)
 
     def recall(self) -> None:
         """Adds the memories of earlier runs, once it is clear that they are needed."""

@@ -46,6 +46,11 @@ class Lesson(NamedTuple):
     def has_rules(self) -> bool:
         return bool(self.stock or self.paths or self.tracks or self.spreads)
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether samples have taught anything, if only that there is nothing to follow."""
+        return self.has_rules or self.remembers or self.elsewhere or bool(self.causes)
+
 
 class Notebook:
     """One dataset's, in one process. It outlasts epochs, and does not refer to the dataset."""
@@ -67,7 +72,9 @@ class Notebook:
             kind, layout = content
             assumed = self.layout(kind, layout.path)
             self.layouts.setdefault(kind, {})[layout.path] = layout
-            return assumed is None or (isinstance(layout, Contiguous) and not _alike(assumed, layout))
+            return assumed is None or (
+                isinstance(layout, Contiguous) and not _alike(assumed, layout)
+            )
         if topic == "memory" and content[0] == self.lesson.era:
             self.memories[content[1]] = content[2]
         if topic == "planned":

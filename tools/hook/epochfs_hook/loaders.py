@@ -14,7 +14,7 @@ import contextlib
 import sys
 from typing import Any, Iterator
 
-from . import iterables, report, workers
+from . import iterables, report, waiting, workers
 from .datasets import Files, files_of
 from .epoch import Epoch
 from .forecast import Forecast
@@ -39,6 +39,7 @@ def watch() -> None:
     if base is not None and _COUNTER in base.__next__.__code__.co_names:
         setattr(base, _COUNTER, _Counter())
         workers.watch()
+        waiting.watch(_lesson_arrives)
         iterables.watch()
     elif Mounts():
         raise Unfollowable(f"the DataLoader of torch {torch.__version__} is not known")
@@ -74,6 +75,11 @@ def _epoch_begins(iterator: Any, resumed: bool) -> None:
     if follower is not None:
         state[_FOLLOWER] = follower
         follower.begin(iterator)
+
+
+def _lesson_arrives(iterator: Any) -> None:
+    if _FOLLOWER in vars(iterator):
+        vars(iterator)[_FOLLOWER].relay.send(Epoch.reconsider)
 
 
 def _follow(iterator: Any, resumed: bool) -> _Follower | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import types
 from typing import Any, Callable
 
 from . import report
@@ -27,7 +26,7 @@ class Patches:
             _set(owner, name, preceded(real, before))
 
     def swap(self, container: Any, key: Any, stand_in: Any) -> None:
-        """Replaces an item of a list or dictionary. If the script then assigns to it, that stays."""
+        """Replaces an item of a list or dictionary. What the script then assigns to it stays."""
         original = container[key]
 
         def undo() -> None:
@@ -78,9 +77,9 @@ def _function(owner: Any, name: str) -> Any:
         found = getattr(owner, "__dict__", {}).get(name)
         return found if callable(found) else None
     found = next((vars(kind)[name] for kind in owner.__mro__ if name in vars(kind)), None)
-    methods = types.FunctionType, types.WrapperDescriptorType, types.MethodDescriptorType
+    is_method = hasattr(type(found), "__get__") and not isinstance(found, staticmethod)
     is_mutable = owner.__flags__ & 0x300 == 0x200  # a heap type, and not an immutable one
-    return found if is_mutable and isinstance(found, methods) else None
+    return found if is_mutable and is_method and callable(found) else None
 
 
 def _set(owner: Any, name: str, value: Any) -> None:

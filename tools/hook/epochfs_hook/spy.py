@@ -34,12 +34,13 @@ class Spy:
         numpy, h5py = sys.modules.get("numpy"), sys.modules.get("h5py")
         if numpy is None:
             return
-        for owner, name, note in [
+        notes: list[tuple[Any, str, Callable[..., None]]] = [
             (numpy.memmap, "__getitem__", self._numpy_read),
             (torch, "from_numpy", self._tensor_made),
             (getattr(h5py, "Dataset", None), "__getitem__", self._hdf5_read),
             (getattr(h5py, "Dataset", None), "read_direct", self._hdf5_direct_read),
-        ]:
+        ]
+        for owner, name, note in notes:
             self._patches.precede(owner, name, self._heard(note))
         held = list(walk(dataset))
         for route, value in held:
@@ -79,7 +80,11 @@ class Spy:
         low, high = _extent(array.layout, 0, array.layout.rows if array.layout else 0)
         for read in self.reads:
             start, stop = _extent(read.array.layout, read.row, read.rows)
-            if read.array.path == array.path and read.array != array and start <= low < high <= stop:
+            if (
+                read.array.path == array.path
+                and read.array != array
+                and start <= low < high <= stop
+            ):
                 return True
         return False
 
@@ -119,6 +124,7 @@ def _extent(layout: Any, row: int, rows: int) -> tuple[int, int]:
 
 def _stand_in(array: Any, note: Callable[..., None]) -> Any:
     """A view that hands all its work to the array, so that whatever comes of it is plain."""
+
     def plain(value: Any) -> Any:
         return array if value is view else value
 

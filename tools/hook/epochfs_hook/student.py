@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from typing import Any
 
@@ -9,6 +10,7 @@ from .archive import MAX_INDICES
 from .arrays import Read
 from .chunk_index import with_chunks
 from .examples import Fitter, Verdict, is_sparse, kind_of, split, without_shared
+from .files import Files
 from .layouts import Chunked, Ranges
 from .learned import Learned
 from .lessons import Layout, Lesson
@@ -16,9 +18,8 @@ from .plans import Entry
 from .report import Unfollowable
 from .witness import Example, Witness
 
-# Samples to watch: to check a lesson, before taking a dataset for local, and before giving up on
-# whatever follows no rule.
-_TO_CHECK = 2
+# Samples to watch: to confirm a new lesson, before taking a dataset for local, and before giving up
+# on whatever follows no rule.
 _TO_CONFIRM = 3
 _BLANKS = 4
 _TO_GIVE_UP = 8
@@ -36,14 +37,19 @@ class Student:
     def __init__(self, learned: Learned) -> None:
         self.learned = learned
         self._notebook = learned.notebook
-        self._fitter = Fitter(learned.dataset, learned.size, self._stock_paths)
+        self._fitter = Fitter(
+            learned.dataset, learned.size, functools.partial(_paths_by, learned.stock)
+        )
         self._examples: dict[Any, Example] = {}
         self._recent: list[Any] = []  # the indices of those since the lesson was last wrong
         self._layouts: dict[Layout, Layout | None] = {}
         self._causes: dict[str, None] = {}
         self._blanks = 0
         self._wrong_memories = 0
-        self._wanted = 1 if self._notebook.lesson.elsewhere else _TO_CHECK
+        lesson = self._notebook.lesson
+        # A lesson from an earlier epoch, or from another process, is only checked.
+        self._is_learning = self._notebook.generation == 0 or not lesson.is_settled
+        self._wanted = int(self._is_learning)
 
     @property
     def is_busy(self) -> bool:
@@ -54,8 +60,14 @@ class Student:
         room = min(self.learned.size or MAX_INDICES, MAX_INDICES)
         return notebook.lesson.remembers and len(notebook.memories) < room
 
-    def check_again(self) -> None:
-        self._wanted = max(self._wanted, 1)
+    @property
+    def may_hold_mapped_arrays(self) -> bool:
+        """Looking for them takes too long to be done for every sample without cause."""
+        arrays = (array for example in self._examples.values() for array in example.arrays)
+        return len(self._recent) < _TO_GIVE_UP or any(not array.name for array in arrays)
+
+    def check(self, samples: int) -> None:
+        self._wanted = max(self._wanted, samples)
 
     def wants(self, index: Any) -> bool:
         key, notebook = self.learned.key(index), self._notebook
@@ -105,32 +117,40 @@ class Student:
             return
         self._blanks = 0
         self._keep(key, example)
-        lesson = self._notebook.lesson
-        verdict = self._judge(lesson, [key])[0]
-        is_wrong = bool(verdict.missing and verdict.unexplained)
-        if is_wrong and not self._is_wrong_for(lesson, self._recent[-2:-1]):
-            self._recent = [key]
-        count = len(self._recent)
-        if is_wrong or (verdict.unexplained and count in _MILESTONES):
-            lesson = self._refit(lesson, is_wrong)
-        # Only a first example, or one among other files, can leave a file shared by all unexplained.
-        rests = self._judge(lesson, self._recent[-_TO_GIVE_UP:])
-        is_complete = lesson.has_rules and not rests[-1].unexplained
-        if count < (_TO_CONFIRM if is_complete else _TO_GIVE_UP) and self._is_new(lesson):
-            self._wanted = max(self._wanted, 1)
-        if count >= min(_TO_GIVE_UP, self.learned.size or _TO_GIVE_UP):
-            lesson = self._conclude(lesson, [verdict.rest for verdict in rests])
-        for array in (array for array in example.arrays if array.drawback):
-            self._causes[f"dataset {self.learned.name} reads an array {array.drawback}"] = None
         was_remembering = self._notebook.lesson.remembers
-        self._publish(lesson)
+        count = len(self._recent)
+        if not was_remembering or (count >= _TO_GIVE_UP and count in _MILESTONES):
+            for array in (array for array in example.arrays if array.drawback):
+                self._causes[f"dataset {self.learned.name} reads an array {array.drawback}"] = None
+            self._publish(self._revised(self._notebook.lesson, key))
         if self._notebook.lesson.remembers:
             for each in [key] if was_remembering else self._recent[-_TO_GIVE_UP:]:
                 self._remember(each)
 
-    def _is_new(self, lesson: Lesson) -> bool:
-        """Whether it has yet to be confirmed, or given up on."""
-        return not lesson.remembers and lesson.era < _LAST_ERA
+    def _revised(self, lesson: Lesson, key: Any) -> Lesson:
+        """In the light of the latest example. Asks for another if that is not enough."""
+        (verdict,) = self._judge(lesson, [key])
+        if verdict.is_refutation and not any(
+            earlier.is_refutation for earlier in self._judge(lesson, self._recent[-2:-1])
+        ):
+            self._recent = [key]
+        if verdict.is_refutation or not lesson.is_settled or lesson.elsewhere:
+            self._is_learning = True
+        count = len(self._recent)
+        is_due = count in _MILESTONES and (self._is_learning or count >= _TO_GIVE_UP)
+        if verdict.is_refutation or (verdict.unexplained and is_due):
+            lesson = self._refit(lesson, verdict.is_refutation)
+            (verdict,) = self._judge(lesson, [key])
+        if not self._is_learning:
+            return lesson
+        is_complete = lesson.has_rules and not verdict.unexplained
+        if count < (_TO_CONFIRM if is_complete else _TO_GIVE_UP):
+            self._wanted = max(self._wanted, 1)
+        if count < min(_TO_GIVE_UP, self.learned.size or _TO_GIVE_UP):
+            return lesson
+        self._is_learning = False
+        verdicts = self._judge(lesson, self._recent[-_TO_GIVE_UP:])
+        return self._conclude(lesson, [each.rest for each in verdicts[1:] or verdicts])
 
     def _nothing_was_read(self) -> None:
         """That refutes no lesson: the sample may have come from a cache."""
@@ -161,9 +181,6 @@ class Student:
             for v, own in zip(verdicts, (examples[key] for key in keys))
         ]
 
-    def _is_wrong_for(self, lesson: Lesson, keys: list[Any]) -> bool:
-        return any(v.missing and v.unexplained for v in self._judge(lesson, keys))
-
     def _refit(self, lesson: Lesson, is_wrong: bool) -> Lesson:
         """The better of the present lesson and a new one."""
         kept, recent = list(self._examples), self._recent[-_TO_GIVE_UP:]
@@ -175,7 +192,10 @@ class Student:
             return sum(v.unexplained + v.missing * (not candidate.hidden) for v in verdicts)
 
         best, least = lesson, faults(lesson)
-        for keys in dict.fromkeys(map(tuple, [kept, kept[1:], recent, judged])):
+        choices = (
+            [judged] if lesson.is_settled and not is_wrong else [kept, kept[1:], recent, judged]
+        )
+        for keys in dict.fromkeys(map(tuple, choices)):
             if keys and least and (len(keys) > 1 or len(kept) == 1 or is_wrong):
                 examples = {key: self._examples[key] for key in keys}
                 candidate = self._fitter.fit(examples, self.learned.stock.on_a_mount)
@@ -188,8 +208,8 @@ class Student:
     def _conclude(self, lesson: Lesson, rests: list[Example]) -> Lesson:
         """Falls back on memory for what the rules leave out, unless that is a sample's extras."""
         name = self.learned.name
-        reads = [read for rest in rests[1:] or rests for read in self._ruleless(lesson, rest).reads]
-        others = [self._ruleless(lesson, rest) for rest in rests[1:] or rests]
+        others = [self._ruleless(lesson, rest) for rest in rests]
+        reads = [read for rest in others for read in rest.reads]
         if any(map(is_sparse, reads)):
             cause = f"dataset {name} reads small parts of long rows"
         elif reads or any(rest.files or rest.parts for rest in others):
@@ -205,7 +225,7 @@ class Student:
         return lesson
 
     def _ruleless(self, lesson: Lesson, rest: Example) -> Example:
-        """Leaves out reads of the same sort as a rule explains: those are extras, as in a mosaic."""
+        """Leaves out reads of the sort that a rule explains: they are extras, as in a mosaic."""
         followed = {(track.layout.path, track.layout.row_bytes) for track in lesson.tracks}
         kinds = {spread.kind for spread in lesson.spreads}
         reads = [
@@ -277,12 +297,13 @@ class Student:
         ranges = Ranges(layout, read.rows).of([read.row])[0] if layout else []
         return [(read.array.path, offset, length) for offset, length in ranges]
 
-    def _stock_paths(self, index: Any) -> list[str]:
-        self.learned.stock.start_over()
-        try:
-            return [f"{e[0]}/{e[1]}" for e in self.learned.stock.entries([index])[0]]
-        except (LookupError, TypeError, Unfollowable):  # the subclass has more indices than its base
-            return ["/"]
+
+def _paths_by(stock: Files, index: Any) -> list[str]:
+    stock.start_over()
+    try:
+        return [f"{mount}/{path}" for mount, path, _, _ in stock.entries([index])[0]]
+    except (LookupError, TypeError, Unfollowable):  # the subclass has more indices than its base
+        return ["/"]
 
 
 def _overlap(some: tuple[Entry, ...], others: tuple[Entry, ...]) -> bool:

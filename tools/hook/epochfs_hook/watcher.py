@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import os
+from collections import deque
 from typing import Any, Callable
 
 from .files import Files
@@ -11,31 +14,36 @@ from .lessons import batch_in
 from .student import Student
 from .witness import Witness
 
-# A lesson is checked after 1, 2, 4... steps, and then each time that this many have passed.
-_LONGEST_GAP = 32
+# A lesson is checked at gaps that double from the first number of samples to the second.
+_SHORTEST_GAP = 32
+_LONGEST_GAP = 2048
+_PARTS_A_CHECK = 8
 
 
 class Watcher:
     """Lasts for one epoch. After a fault it watches no more."""
 
-    def __init__(self, parts: list[Learned], on_news: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, parts: list[Learned]) -> None:
         self.students = {id(part.dataset): Student(part) for part in parts}
-        self._on_news = on_news
+        self.on_news: Callable[[], None] | None = None  # called when a lesson may have changed
         self._open: tuple[Student, list[Any], Witness] | None = None
-        self._steps = 0
-        self._next_check = 1
+        self._samples = 0
+        self._next_check = _SHORTEST_GAP
+        # Each process begins with other parts, so that all get their turn.
+        self._turns = deque(self.students.values())
+        self._turns.rotate(os.getpid())
+        self._check_some(2)
         self._is_busy = True
 
-    def step(self) -> bool:
-        """Counts a batch or the like. False if nothing in it needs to be watched."""
-        if self._steps == self._next_check:
-            self._next_check += min(self._next_check, _LONGEST_GAP)
+    def step(self, samples: int) -> bool:
+        """Counts those since the last call. False if none until the next needs to be watched."""
+        self._samples += samples
+        if self._samples >= self._next_check:
+            self._next_check = self._samples + min(self._samples, _LONGEST_GAP)
             self._is_busy = True
-            for student in self.students.values():
-                student.check_again()
+            self._check_some(1)
         elif self._is_busy:
             self._is_busy = any(student.is_busy for student in self.students.values())
-        self._steps += 1
         return self._is_busy and bool(self.students)
 
     def begin(self, dataset: Any, index: Any) -> bool:
@@ -52,8 +60,10 @@ class Watcher:
         indices = [index] if batch is None else batch
         if not any(map(student.wants, indices)):
             return False
-        witness = Witness(student.learned.mounts, functools.partial(self._glimpse, student, indices))
-        if not witness.start(dataset):
+        witness = Witness(
+            student.learned.mounts, functools.partial(self._glimpse, student, indices)
+        )
+        if not witness.start(dataset if student.may_hold_mapped_arrays else None):
             return False
         self._open = student, indices, witness
         return True
@@ -71,6 +81,11 @@ class Watcher:
         if completed:
             self._unless_it_fails(lambda: student.learn(indices, witness.example()))
 
+    def _check_some(self, samples: int) -> None:
+        for student in itertools.islice(self._turns, _PARTS_A_CHECK):
+            student.check(samples)
+        self._turns.rotate(-_PARTS_A_CHECK)
+
     def _glimpse(self, student: Student, indices: list[Any], witness: Witness) -> None:
         self._unless_it_fails(lambda: student.glimpse(indices, witness))
 
@@ -78,5 +93,6 @@ class Watcher:
         students, self.students = self.students, {}
         if students:
             action()
-            self._on_news()
+            if self.on_news is not None:
+                self.on_news()
         self.students = students

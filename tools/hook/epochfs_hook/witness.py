@@ -55,17 +55,17 @@ class Witness:
     def __init__(self, mounts: Mounts, on_news: Callable[[Witness], None]) -> None:
         """on_news() is called before each file is opened and each row is read."""
         self._mounts = mounts
-        self._on_news = on_news
-        self._thread: int | None = None  # also while the hook itself is at work
+        self._on_news: Callable[[Witness], None] | None = on_news
+        self._thread: int | None = None  # None also while the hook itself is at work
         self._patches = Patches()
-        self._spy = Spy(mounts, self._patches, self._heard, lambda: on_news(self))
+        self._spy = Spy(mounts, self._patches, self._heard, self._tell)
         self._marks: dict[str, int] = {}
         self._read_bytes = 0
         self.opened: dict[str, None] = {}
         self.reads = self._spy.reads
 
     def start(self, dataset: Any) -> bool:
-        """False if another sample is being watched."""
+        """False if another sample is being watched. The dataset is searched for mapped arrays."""
         if not Witness._turn.acquire(blocking=False):
             return False
         Witness.current = self
@@ -85,7 +85,8 @@ class Witness:
         return True
 
     def stop(self) -> None:
-        self._thread = None
+        # This is in a cycle with its spy, and must not keep the dataset and its open files alive.
+        self._thread = self._on_news = None
         if Witness.current is self:
             self._patches.undo()
             Witness.current = None
@@ -141,6 +142,10 @@ class Witness:
             path = os.path.normpath(path)
         if path not in self.opened and self._mounts.locate_link(path):
             self.opened[path] = None
+            self._tell()
+
+    def _tell(self) -> None:
+        if self._on_news is not None:
             self._on_news(self)
 
     def _told_by_mounts(self) -> dict[str, list[tuple[int, int]]]:

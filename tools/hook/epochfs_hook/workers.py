@@ -63,7 +63,7 @@ class _Attendant:
         self._course = course
         self._is_batched = fetcher.auto_collation
         self._files, self._parts = learned_parts(fetcher.dataset, Mounts(), course)
-        self._watcher = Watcher(self._parts, self._plan)
+        self._watcher = Watcher(self._parts)
         self._is_watching = False
         self._thread: int | None = None
         # Of the batch in hand.
@@ -73,7 +73,7 @@ class _Attendant:
         self._planned_revision: int | None = None
 
     def has_work(self) -> bool:
-        self._is_watching = self._watcher.step()
+        self._is_watching = self._watcher.step(len(self._indices))
         if not self._is_watching and not self._is_on_its_own() and not self._course.skipped:
             return False
         self._course.catch_up()
@@ -84,7 +84,7 @@ class _Attendant:
             return None
         try:
             _Attendant.patched = patches = Patches()
-            self._thread = threading.get_ident()
+            self._thread, self._watcher.on_news = threading.get_ident(), self._plan
             batch = index if self._is_batched and isinstance(index, tuple) else batch_in(index)
             self._indices = [index] if batch is None else list(batch)
             self._done, self._planned_revision = 0, None
@@ -101,7 +101,7 @@ class _Attendant:
         return self._batch_ends
 
     def _batch_ends(self, _: bool) -> None:
-        self._thread = None
+        self._thread = self._watcher.on_news = None
         try:
             self._watcher.end(False)
         finally:
