@@ -224,6 +224,15 @@ def rows_of_many_files(world):
         assert [e for e in planned(mount) if len(e) > 4096] == [image for (image,) in samples]
 
 
+def a_sequential_order_shows_the_second_file_in_time(world):
+    mount = world.mount()
+    paths = [write_npy(mount.path / f"{shard}.npy", IMAGES[:20]) for shard in range(6)]
+    shards = [numpy.load(path, mmap_mode="r") for path in paths]
+    epoch(Own(120, lambda d, i: d.shards[i // 20][i % 20], shards=shards), shuffle=False)
+    named = {each for plan in mount.plans for each in zip(plan.paths, plan.ranges)}
+    assert sum(path == str(paths[1]) and size > 4096 for path, (_, size) in named) >= 19
+
+
 def _hidden_order(paths):
     order = random.Random(1).sample(paths, len(paths))
     return Own(len(paths), lambda _, i: _read(order[i])), order
@@ -247,6 +256,8 @@ def what_follows_no_rule_is_remembered(world):
     good = kept.read_bytes()
     texts = [b'{"version": 2, "reads": []}', b'{"version": 1, "reads": [[0, [[1, 2]]]]}', b"[]"]
     for stored in [good, good[:-9], b"", *map(gzip.compress, texts)]:
+        del dataset  # which saves what it has
+        gc.collect()
         kept.write_bytes(stored)
         dataset, order = _hidden_order(paths)
         read = _epoch(mount, dataset)
@@ -298,9 +309,7 @@ def a_resolver_comes_first_and_a_failing_adapter_is_dropped(world):
     folder = DatasetFolder(mount.path, str, (".x",))
     resolvers.register(folder, lambda _, index: (paths[index], 1, 2))
     list(loader_of(Subset(folder, [4, 2])))
-    assert (mount.plans[0].paths, mount.plans[0].ranges) == ([paths[4], paths[2]], [(1, 2)] * 2), [
-        vars(p) for p in mount.plans
-    ]
+    assert (mount.plans[0].paths, mount.plans[0].ranges) == ([paths[4], paths[2]], [(1, 2)] * 2)
 
     dataset = _listed(paths, type("Adapted", (Own,), {}))
     with mock.patch.object(datasets, "known_paths", lambda _: lambda indices: 1 / 0):

@@ -20,7 +20,7 @@ _ADVERTISEMENT = "epochfs"
 _MAX_PINNED = 4
 
 
-class _ByIdentity(Generic[Value]):
+class ByIdentity(Generic[Value]):
     """Datasets may define equality, and must not be kept alive."""
 
     def __init__(self) -> None:
@@ -42,8 +42,8 @@ class _ByIdentity(Generic[Value]):
         return value
 
 
-_courses: _ByIdentity[Course] = _ByIdentity()
-_notebooks: _ByIdentity[Notebook] = _ByIdentity()
+_courses: ByIdentity[Course] = ByIdentity()
+_notebooks: ByIdentity[Notebook] = ByIdentity()
 
 
 class Course:

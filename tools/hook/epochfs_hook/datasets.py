@@ -14,7 +14,7 @@ from typing import Any, Callable, Iterator, Sequence
 
 from . import arrays, courses, mappings, report, stock
 from .adapters import known_paths
-from .courses import Course
+from .courses import ByIdentity, Course
 from .files import Files
 from .learned import Learned, size_of, suggest_twins
 from .lessons import Lesson, key_of
@@ -35,7 +35,7 @@ _LONGEST_GAP = 64
 _SAMPLES_A_STEP = 32
 _MAX_IN_HAND = 16384  # samples, with all of a loader's workers
 
-_dropped: set[tuple[str, type]] = set()  # resolvers and adapters that have raised
+_dropped: ByIdentity[str] = ByIdentity()  # "resolver" or "adapter", if that has raised
 
 
 def files_of(dataset: Any, mounts: Mounts) -> Files:
@@ -176,24 +176,23 @@ def _adapter_of(dataset: Any) -> stock.Resolver | None:
 def _ask(
     role: str, find: Callable[[Any], stock.Resolver | None], dataset: Any, mounts: Mounts
 ) -> Files | None:
-    if (role, type(dataset)) in _dropped:
+    if _dropped.get(dataset) == role:
         return None
-    drop = functools.partial(_drop, role, type(dataset))
     try:
         resolve = find(dataset)
     except Exception as error:
-        drop(error)
+        report.explain(error)
         return None
     if resolve is None:
         return None
     report.note(f"files of {type(dataset).__name__}: named by its {role}")
-    return stock.Resolved(resolve, mounts, drop)
+    return stock.Resolved(resolve, mounts, functools.partial(_drop, role, dataset))
 
 
-def _drop(role: str, kind: type, error: Exception) -> None:
+def _drop(role: str, dataset: Any, error: Exception) -> None:
     """From the next epoch on, the dataset is learned by example."""
     report.explain(error)
-    _dropped.add((role, kind))
+    _dropped.put(dataset, role)
 
 
 class _Whole(Files):

@@ -105,6 +105,8 @@ class Fitter:
         rule = fit(self._dataset, self._size, indices, rows, of)
         if rule is None or len(indices) >= min(_ENOUGH_FOR_A_LINE, self._size):
             return rule
+        if self._size > of:  # other samples may well read other files
+            return None
         if rule.scale == 1 and (rule.shift == 0 or (len(indices) > 1 and not rule.table)):
             return rule
         return Rule(self._size) if rows == indices else None

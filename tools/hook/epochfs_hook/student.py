@@ -55,7 +55,9 @@ class Student:
     def is_busy(self) -> bool:
         """False if wants() would be for every index."""
         notebook = self._notebook
-        if self._wanted > 0 or any(not notebook.model(s.kind) for s in notebook.lesson.spreads):
+        if self._wanted > 0 or self._untried() is not None:
+            return True
+        if any(not notebook.model(spread.kind) for spread in notebook.lesson.spreads):
             return True
         room = min(self.learned.size or MAX_INDICES, MAX_INDICES)
         return notebook.lesson.remembers and len(notebook.memories) < room
@@ -73,6 +75,9 @@ class Student:
         key, notebook = self.learned.key(index), self._notebook
         if key is None or self._wanted > 0:
             return key is not None
+        untried = self._untried()
+        if untried is not None and key >= untried:
+            return True
         if notebook.lesson.remembers:
             self.learned.recall()
             return key not in notebook.memories and len(notebook.memories) < MAX_INDICES
@@ -81,6 +86,17 @@ class Student:
             if place and notebook.layout(spread.kind, os.path.realpath(place[0])) is None:
                 return True
         return False
+
+    def _untried(self) -> int | None:
+        """The index at which a rule starts its array over, if no example lies beyond it.
+
+        In a sequential order, the first of many files looks like the only one.
+        """
+        for layout, rule, _ in self._notebook.lesson.tracks:
+            end = -((rule.shift - layout.rows) // max(rule.scale, 1)) * rule.divisor
+            if not rule.table and max(self._examples, default=end) < end < self.learned.size:
+                return end
+        return None
 
     def glimpse(self, indices: list[Any], witness: Witness) -> None:
         """Guesses from a sample that is under way, where waiting for its end would cost much."""
