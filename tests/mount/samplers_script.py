@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy
 import torch
-from lookalikes import Drawing, EndlessLoader, Grouped, Live, Ragged, Shuffled, Sliced
-from torch.utils.data import DataLoader
+from lookalikes import Drawing, EndlessLoader, Grouped, Live, Ragged, Shuffled, Sliced, own_share
+from torch.utils.data import DataLoader, IterableDataset
 from torchvision.datasets import DatasetFolder
 
 
@@ -33,10 +33,27 @@ def iterable(dataset):
     return itertools.islice(DataLoader(stream, None, num_workers=2), 20)
 
 
+class OwnPaths(IterableDataset):
+    """Its files have to be learned, in each worker."""
+
+    def __init__(self, dataset):
+        self.paths = [path for path, _ in dataset.samples]
+        self.sampler = Live(len(self.paths))
+
+    def __iter__(self):
+        for index in own_share(self.sampler):
+            with open(self.paths[index]) as file:
+                yield file.read()
+
+
+def learned(dataset):
+    return itertools.islice(DataLoader(OwnPaths(dataset), 16, num_workers=2), 20)
+
+
 def main(root):
     for seed in (random.seed, numpy.random.seed, torch.manual_seed):
         seed(0)
-    for kind in (custom, endless, iterable):
+    for kind in (custom, endless, iterable, learned):
         digest = hashlib.sha256()
         dataset = DatasetFolder(root / kind.__name__, lambda path: Path(path).read_text(), (".x",))
         for step, batch in enumerate(kind(dataset)):

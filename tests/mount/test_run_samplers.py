@@ -7,7 +7,7 @@ from pathlib import Path
 from bench.process import wait_until
 
 HERE = Path(__file__).resolve().parent
-KINDS = ("custom", "endless", "iterable")
+KINDS = ("custom", "endless", "iterable", "learned")
 FILES = 600
 # By the pause no kind can have read more than this: six batches, and what two workers have in hand.
 READ_BY_THE_PAUSE = 230
@@ -37,7 +37,7 @@ def test_each_kind_is_read_ahead_and_reads_the_same(epochfs, mount, nginx, tmp_p
 
             assert process.stdout.readline() == f"{kind}\n"
             wait_until(lambda: fetched() > READ_BY_THE_PAUSE + 40, f"read-ahead of {kind}", 20)
-            assert mounted.stats()["plans"] == (2 if kind == "iterable" else 1)
+            assert mounted.stats()["plans"] == (2 if kind in ("iterable", "learned") else 1)
             process.stdin.write("\n")
             assert process.stdout.readline() == f"{digest}\n"
             assert fetched() <= FILES
@@ -45,5 +45,5 @@ def test_each_kind_is_read_ahead_and_reads_the_same(epochfs, mount, nginx, tmp_p
             process.stdin.write("\n")
         messages = process.communicate()[1]
     assert process.returncode == 0 and "cannot" not in messages, messages
-    for name in ("Sliced", "Repeat", "Drawing"):
+    for name in ("Sliced", "Repeat", "Drawing", "OwnPaths"):
         assert f"order of {name}: a forked copy runs ahead" in messages

@@ -153,6 +153,8 @@ def tracebacks_are_unchanged(world):
         try:
             list(loader)
         except (ZeroDivisionError, RuntimeError) as error:
+            # Or the collector would find the iterator, and then its workers take 5 s to stop.
+            traceback.clear_frames(error.__traceback__)
             return [tuple(frame) for frame in traceback.extract_tb(error.__traceback__)]
         raise AssertionError("nothing was raised")
 

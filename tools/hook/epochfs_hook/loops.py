@@ -68,7 +68,8 @@ def iterator_of(generator: Any, loop: Loop) -> Iterator[Any]:
     """What a generator, suspended in this loop, takes its items from."""
     held = [generator.gi_frame.f_locals[loop.local]] if loop.local else _stack_of(generator)
     for candidate in reversed(held):
-        if hasattr(type(candidate), "__next__"):
+        # The subject of a `with`, such as a file, may lie above it.
+        if hasattr(type(candidate), "__next__") and not hasattr(type(candidate), "__exit__"):
             return candidate  # type: ignore[no-any-return]
     raise Unfollowable("the iterator of its loop cannot be found")
 
