@@ -217,7 +217,9 @@ def tangle(rng):
 def test_work_is_bounded_in_a_tangle_of_objects(monkeypatch):
     made = []
     monkeypatch.setattr(formulas.Formula, "__new__", counted(formulas.Formula.__new__, made))
-    examples = {i: [f"/d/{i**k % 1009}_{'1_' * 500}" for k in range(2, 900)] for i in (3, 50, 98)}
+    examples = {
+        i: [f"/d/{i**k % 1000003}_{'1_' * 500}" for k in range(2, 900)] for i in (3, 50, 98)
+    }
     assert fit_paths(tangle(random.Random(0)), examples) == []
     assert 0 < len(made) < 5000
 

@@ -275,6 +275,66 @@ def frames_of_videos(rng):
     return Custom(N, lambda s, i: [s.v[s.clips[i][0]][s.clips[i][1]]], v=videos, clips=clips)
 
 
+@case
+def wide_rows(rng):
+    rows = [[f"{name}.jpg", *(rng.choice((-1, 1)) for _ in range(40))] for name in names(rng, N)]
+    rows = rng.choice([rows, np.array(rows, dtype=object), [dict(enumerate(row)) for row in rows]])
+    return Custom(N, lambda s, i: [f"{ROOT}/{s.rows[i][0]}"], rows=rows)
+
+
+@case
+def edited_names(rng):
+    paths = [f"{ROOT}/train/case.{name}_img.tif" for name in names(rng, N)]
+    edit = rng.choice(
+        [
+            lambda path: path[:-4] + "_mask.png",
+            lambda path: path + ".npy",
+            lambda path: path.replace("_img", "_seg"),
+            lambda path: path.replace("train", "train_masks").replace(".tif", ".gif"),
+            lambda path: path.replace("case", "truth"),
+            lambda path: os.path.dirname(path) + "/gt_" + os.path.basename(path),
+        ]
+    )
+    return Custom(N, lambda s, i: [s.paths[i], edit(s.paths[i])], paths=paths)
+
+
+@case
+def a_directory_for_each_sample(rng):
+    def sample(s, i):
+        case = s.cases[i]
+        return [f"{case}/imaging.nii.gz", f"{case}/{case.name}_seg.nii.gz"]
+
+    return Custom(N, sample, cases=[Path(ROOT, name) for name in names(rng, N)])
+
+
+@case
+def zipped(rng):
+    parts = [listed(rng, N, "/a"), listed(rng, N // 3, "/b")]
+
+    def sample(s, i):
+        return [path for part in s.parts for path in part[i % len(part)]]
+
+    return Custom(N, sample, parts=parts)
+
+
+@case
+def settings(rng):
+    config = collections.OrderedDict(data={"root": "./sets//v2/", "split": "train", "size": 224})
+
+    def sample(s, i):
+        data = s.config["data"]
+        return [os.path.normpath(f"/run/{data['root']}/{data['split']}/{s.ids[data['split']][i]}")]
+
+    return Custom(N, sample, config=config, ids={"val": names(rng, N), "train": names(rng, N)})
+
+
+@case
+def labels_by_name(rng):
+    stems = names(rng, N)
+    kinds = dict(zip(stems, (CLASSES[label] for label in labels(rng, N))))
+    return Custom(N, lambda s, i: [f"/d/{s.of[s.ids[i]]}/{s.ids[i]}.png"], ids=stems, of=kinds)
+
+
 def chosen(rng, inner):
     keep = rng.sample(range(len(inner)), len(inner) * 9 // 10)
     keep = rng.choice([keep, sorted(keep), np.array(keep)])

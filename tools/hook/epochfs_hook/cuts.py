@@ -85,7 +85,8 @@ def _around_markers(texts: list[str], words: list[str], targets: Sequence[str]) 
             continue
         yield marker, None, -1
         # The last directory may be a class that the examples share. A base name is safer.
-        if marker[-1] != "/" or any("/" in cut(whole, marker, -1, None) for whole in texts):
+        tails = [cut(whole, marker, -1, None) for whole in texts]
+        if "/" not in marker[-1] + tails[0] or any("/" in tail[1:] for tail in tails):
             yield marker, -1, None
         if texts[0].count(marker) > 1:
             yield from ((marker, None, 1), (marker, -2, -1))

@@ -7,11 +7,11 @@ import itertools
 import opcode
 import re
 import types
-from typing import Iterator, NamedTuple
+from typing import Any, Iterator, NamedTuple
 
 from .scalars import text
 
-_MAX_FUNCTIONS = 12
+_MAX_FUNCTIONS = 16
 _PADDING = re.compile(r"(?:^|[%:])0>?(\d\d?)(?:[di}]|$)")
 _DIRECTORY_WITH_DIGITS = re.compile(r"/[^/]*\d|\d[^/]*/")
 _REMAINDER = 6  # BINARY_OP's argument for %, from Python 3.11
@@ -36,9 +36,8 @@ def hints_of(kind: type) -> Hints:
     texts: list[str] = []
     names: set[str] = set()
     wraps = False
-    for function in itertools.islice(_sample_code(kind), _MAX_FUNCTIONS):
-        code = function.__code__
-        constants = [*code.co_consts, *map(function.__globals__.get, code.co_names)]
+    for code, module in itertools.islice(_sample_code(kind), _MAX_FUNCTIONS):
+        constants = [*code.co_consts, *map(module.get, code.co_names)]
         constants += [_inherited(kind, name) for name in code.co_names]
         steps = set(zip(code.co_code[::2], code.co_code[1::2]))
         whole = [value for value in constants if type(value) is int and value > 1]
@@ -57,15 +56,18 @@ def hints_of(kind: type) -> Hints:
     )
 
 
-def _sample_code(kind: type) -> Iterator[types.FunctionType]:
-    """__getitem__, and the methods that it names."""
+def _sample_code(kind: type) -> Iterator[tuple[types.CodeType, dict[str, Any]]]:
+    """__getitem__, the methods that it names, and their comprehensions, each with its globals."""
     wanted = ["__getitem__"]
     for name in wanted:
         for base in kind.__mro__:
             function = vars(base).get(name)
             if type(function) is types.FunctionType:
-                yield function
-                wanted += [each for each in function.__code__.co_names if each not in wanted]
+                codes = [function.__code__]
+                for code in codes:
+                    yield code, function.__globals__
+                    codes += [each for each in code.co_consts if type(each) is types.CodeType]
+                    wanted += [each for each in code.co_names if each not in wanted]
 
 
 def _inherited(kind: type, name: str) -> object:

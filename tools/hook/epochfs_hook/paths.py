@@ -52,8 +52,14 @@ class PlaceRule(NamedTuple):
 def fit_paths(dataset: Any, examples: dict[Any, list[str]]) -> list[PathRule]:
     """A rule for each path of a sample that can be explained, in the order of their use."""
     indices = _some([index for index, paths in examples.items() if paths])
-    opened = {index: list(dict.fromkeys(examples[index]))[:_MAX_PATHS] for index in indices}
-    if len(opened) < 2:
+    if len(indices) < 2:
+        return []
+    shared = set.intersection(*(set(examples[index]) for index in indices))
+    opened = {
+        index: [path for path in dict.fromkeys(examples[index]) if path not in shared][:_MAX_PATHS]
+        for index in indices
+    }
+    if not all(opened.values()):
         return []
     formulas, survey = _fit(dataset, opened)
     if not formulas and survey.parts:
@@ -99,8 +105,8 @@ def _place(
         return None, False
     if len(set(rows)) == 1 and (row is None or row.formula.operation == "//"):
         # Rows may change once every file has had its turn.
-        steady = len(set(paths)) > 2 and not path.doubtful and "%" not in _operations(path.formula)
-        return PlaceRule(path.formula, Formula("constant", rows[0])) if steady else None, False
+        steady = not (rows[0] or path.doubtful or "%" in _operations(path.formula))
+        return PlaceRule(path.formula, Formula("constant", 0)) if steady else None, False
     if row is None:
         return None, False
     return PlaceRule(path.formula, row.formula), not path.doubtful and row.cost < GUESSED

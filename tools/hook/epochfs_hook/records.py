@@ -19,13 +19,13 @@ _MAX_ATTRIBUTES = 256
 _MAX_LABELS = 10_000  # pandas hashes all labels at the first look-up
 
 
-def names(holder: Any) -> list[Any]:
-    """Those for which part() is worth asking."""
+def names(holder: Any, most_items: int = _MAX_FIELDS) -> list[Any]:
+    """Those for which part() is worth asking. A container with more items is a table."""
     kind = type(holder)
     if is_a(holder, dict):
-        return _plain(dict.keys(holder)) if len(holder) <= _MAX_FIELDS else []
+        return _plain(dict.keys(holder)) if len(holder) <= most_items else []
     if is_a(holder, list) or is_a(holder, tuple):
-        return list(range(len(holder))) if len(holder) <= _MAX_FIELDS else []
+        return list(range(len(holder))) if len(holder) <= most_items else []
     if issubclass(kind, _array_files()):
         return [FILE]
     if issubclass(kind, loaded("numpy", "ndarray")):

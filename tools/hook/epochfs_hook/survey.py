@@ -23,6 +23,8 @@ _MAX_WORK = 1200  # in look-ups, each for all the examples
 _MAX_STEPS = 3  # look-ups in a row within one dataset
 _MAX_FIELD_DEPTH = 3
 _MAX_FIELDS = 96
+_MAX_INNER_FIELDS = 32
+_MAX_LEADING_FIELDS = 3
 _DETOUR = 5  # how much later than its cost a key is tried if it is seldom the one
 _LEAST_SHARE = 16  # a table so many times shorter than another is one of classes, not samples
 _NO_CLUE_COST = 1
@@ -128,7 +130,10 @@ class Survey:
         if number(key.term.values[0]) is not None:
             # A wrapper that holds a table or a number seldom passes the index on as it is.
             idle = not (key.used or key.derived) and bool(scope.tables or scope.numbers)
-            for inner in scope.datasets:
+            bisected = key.term.formula.operation in ("which", "within")
+            for inner in (
+                () if bisected else scope.datasets
+            ):  # those go to the part that they select
                 self._enter(inner, key.term._replace(cost=key.term.cost + 2.5 * idle), key)
             if not key.derived and len(key.used) < 2 and _varies(key.term):
                 self._add_pairs(
@@ -223,7 +228,10 @@ class Survey:
             elif depth < _MAX_FIELD_DEPTH and type(first) is not float and not is_dataset(first):
                 if records.is_frame(first):
                     continue
-                for name in records.names(first)[: max(0, _MAX_FIELDS - len(pending))]:
+                names = records.names(first, _MAX_FIELDS if not depth else _MAX_INNER_FIELDS)
+                if len(names) > _MAX_INNER_FIELDS and type(first) is list:
+                    del names[_MAX_LEADING_FIELDS:]  # a row of attributes, or a video's frames
+                for name in names[: max(0, _MAX_FIELDS - len(pending))]:
                     self._work += 1
                     cost = 2 if name == records.FILE else 0.05 + depth  # workers open files late
                     field = each.then("part", name, cost=cost)

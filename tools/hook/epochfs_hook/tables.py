@@ -25,7 +25,7 @@ MISFITS = (
 )
 
 _FEW = 4  # entries, which pandas gives faster one by one
-_MAX_WIDTH = 32  # an array with longer rows holds samples
+_MAX_WIDTH = 64  # an array with longer rows holds samples
 
 
 class Labels:

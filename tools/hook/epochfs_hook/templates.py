@@ -31,7 +31,6 @@ _MAX_WORK = 20_000  # in steps of the search, for all paths
 
 class Template(NamedTuple):
     formula: Formula
-    cost: float
     doubtful: bool  # arithmetic on the index might explain it better
 
 
@@ -39,7 +38,6 @@ class _Step(NamedTuple):
     piece: Formula | str
     to: _Places
     cost: float
-    indexed: bool = False
     doubtful: bool = False
 
 
@@ -48,12 +46,16 @@ class Speller:
         found = survey.found()
         self.lines = Lines(found, survey.factors)
         self.texts = _distinct(found)
-        self._settings = _distinct(survey.settings())
+        self._settings = [
+            term.then("tidy", ()) if "/" in term.values[0] else term
+            for term in _distinct(survey.settings())
+        ]
         self._widths = survey.widths
         self._work = 0
 
     def spell(self, targets: Sequence[str]) -> Template | None:
-        if self._work >= _MAX_WORK:
+        """A path that all the examples share shows nothing of how others would be spelled."""
+        if self._work >= _MAX_WORK or not _varies(targets):
             return None
         pieces = self._pieces(targets)
         start, end = (0,) * len(targets), tuple(map(len, targets))
@@ -63,7 +65,7 @@ class Speller:
         while queue and self._work < _MAX_WORK:
             cost, _, places, steps = heapq.heappop(queue)
             if places == end:
-                return _template(steps, cost, targets)
+                return _template(steps)
             if places not in done:
                 done.add(places)
                 for step in self._steps(targets, places, pieces.get(places[0], [])):
@@ -73,37 +75,31 @@ class Speller:
                         heapq.heappush(queue, entry)
         return None
 
-    def _pieces(self, targets: Sequence[str]) -> dict[int, list[tuple[Term, bool]]]:
-        """(piece, whether it depends on the index), by where it starts in the first path."""
-        found: list[tuple[Term, bool]] = []
-        for term in self._settings:
-            term = term.then("tidy", ()) if "/" in term.values[0] else term
-            if term.values[0] and term.values[0] in targets[0]:
-                found.append((term, False))
+    def _pieces(self, targets: Sequence[str]) -> dict[int, list[Term]]:
+        """By where they start in the first path."""
+        found = [term for term in self._settings if term.values[0]]
         related = (term for term in self.texts if _is_related(term, targets))
         for term in itertools.islice(related, _MAX_TEXTS):
             self._work += 20
-            if _varies(term.values) and list(targets) != term.values:
-                found += [(piece, True) for piece in pieces_of(term, targets)]
-            else:
-                found += [(piece, True) for piece in _whole(term, targets)]
-        by_start: dict[int, list[tuple[Term, bool]]] = {}
-        for term, indexed in found:
+            to_cut = _varies(term.values) and list(targets) != term.values
+            found += pieces_of(term, targets) if to_cut else _whole(term, targets)
+        by_start: dict[int, list[Term]] = {}
+        for term in found:
             start = targets[0].find(term.values[0])
             while start >= 0:
-                by_start.setdefault(start, []).append((term, indexed))
+                by_start.setdefault(start, []).append(term)
                 start = targets[0].find(term.values[0], start + 1)
         return by_start
 
     def _steps(
-        self, targets: Sequence[str], places: _Places, pieces: list[tuple[Term, bool]]
+        self, targets: Sequence[str], places: _Places, pieces: list[Term]
     ) -> Iterator[_Step]:
-        for term, indexed in pieces:
+        for term in pieces:
             if all(map(str.startswith, targets, term.values, places)):
                 to = tuple([place + len(value) for place, value in zip(places, term.values)])
                 if _stands_alone(term, targets, places, to):
                     cost = _PIECE_COST + _TERM_WEIGHT * term.cost
-                    yield _Step(term.formula, to, cost, indexed)
+                    yield _Step(term.formula, to, cost)
         runs = [_DIGITS.match(target, place) for target, place in zip(targets, places)]
         digits = [run.group() for run in runs if run]
         if len(digits) == len(targets):
@@ -129,7 +125,7 @@ class Speller:
                 cost = _PIECE_COST + _NUMBER_COST + _TERM_WEIGHT * term.cost
                 formula = Formula("digits", width, (term.formula,))
                 doubtful = term.formula.operation == "+" or term.cost >= GUESSED
-                yield _Step(formula, to, cost, True, doubtful)
+                yield _Step(formula, to, cost, doubtful)
 
 
 def _distinct(terms: list[Term]) -> list[Term]:
@@ -191,16 +187,7 @@ def _may_be_a_label(path: str, start: int, end: int) -> bool:
     return near and not in_extension and not path[end : end + 1].isalnum()
 
 
-def _template(steps: tuple[_Step, ...], cost: float, targets: Sequence[str]) -> Template | None:
-    name = targets[0].rfind("/") + 1
-    if not _varies(targets) and not any(
-        step.indexed
-        and step.to[0] > name
-        and not isinstance(step.piece, str)
-        and step.piece.operation != "digits"
-        for step in steps
-    ):
-        return None  # every sample reads this file
+def _template(steps: tuple[_Step, ...]) -> Template:
     pieces: list[Formula] = []
     for literal, run in itertools.groupby((step.piece for step in steps), key=type):
         group = list(run)
@@ -209,4 +196,4 @@ def _template(steps: tuple[_Step, ...], cost: float, targets: Sequence[str]) -> 
         else:
             pieces += [piece for piece in group if isinstance(piece, Formula)]
     formula = pieces[0] if len(pieces) == 1 else Formula("join", None, tuple(pieces))
-    return Template(formula, cost, any(step.doubtful for step in steps))
+    return Template(formula, any(step.doubtful for step in steps))
