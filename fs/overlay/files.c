@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -28,7 +29,8 @@ int efs_files_path(const struct efs_inode *inode, const char *name, char path[PA
             return -ENAMETOOLONG;
         if (at != end)
             *--at = '/';
-        at = memcpy(at - length, name, length);
+        at -= length;
+        memcpy(at, name, length); /* NOLINT(bugprone-not-null-terminated-result): ends at `end` */
         name = NULL;
     }
     if (at == end)
@@ -170,6 +172,32 @@ int efs_files_keep_open(struct efs_overlay *o, struct efs_inode *inode)
         rc = inode->fd >= 0 ? 0 : open_as(o, inode, O_RDONLY);
     efs_files_review(o, inode);
     return rc == -EACCES ? 0 : rc; /* then nobody has been able to read it either */
+}
+
+struct closing {
+    struct efs_task task;
+    int fd;
+};
+
+static void run_closing(struct efs_task *task)
+{
+    struct closing *closing = efs_container(task, struct closing, task);
+    close(closing->fd);
+    free(closing);
+}
+
+void efs_files_let_go(struct efs_overlay *o, struct efs_inode *inode)
+{
+    if (inode->fd < 0)
+        return;
+    struct closing *closing = malloc(sizeof *closing);
+    if (closing) {
+        *closing = (struct closing){.task.run = run_closing, .fd = inode->fd};
+        efs_pool_submit(o->helpers, &closing->task);
+    } else {
+        close(inode->fd);
+    }
+    inode->fd = -1;
 }
 
 /* Puts at a name what the mount shows there already: a directory, or the copy called `work_name`.

@@ -32,6 +32,10 @@ int efs_files_keep_open(struct efs_overlay *o, struct efs_inode *inode);
 /* Call it after an inode's names have changed: only a descriptor that can be had again may idle. */
 void efs_files_review(struct efs_overlay *o, struct efs_inode *inode);
 
+/* Closes the descriptor of a removed inode on another thread. That is when the disk frees the file,
+ * which for a large one takes too long for the lock. */
+void efs_files_let_go(struct efs_overlay *o, struct efs_inode *inode);
+
 /* Gives a directory, and those above it, a place on disk. Their attributes stay as they were. */
 int efs_files_make_directory(struct efs_overlay *o, struct efs_inode *directory);
 

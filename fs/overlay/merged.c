@@ -70,6 +70,7 @@ void efs_merged_release(struct efs_overlay *o, struct efs_inode *inode)
     if (inode->has_links)
         efs_table_remove(&o->linked_inodes, &inode->by_disk);
     efs_table_remove(&o->inodes, &inode->by_id);
+    efs_files_let_go(o, inode);
     free_inode(&inode->by_id);
 }
 

@@ -14,13 +14,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
-from bench import programs
 from bench.process import wait_until
-from mount import control
+from mount import control, test_cli
 from mount.samples import KIB, MIB, evict, make_files, read_plainly, settle, wait_for
 from mount.scripted import Origin, running
 
 WORK = ".epochfs-overlay/work"
+root = test_cli.root
 
 
 @pytest.fixture
@@ -34,11 +34,9 @@ def overlay(tmp_path):
 
 
 @pytest.fixture
-def small_disk(overlay, servers):
+def small_disk(root, overlay, servers):
     overlay.mkdir()
-    command = ["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", overlay]
-    if subprocess.run(command, capture_output=True, check=False).returncode != 0:
-        raise programs.Missing("mounting a tmpfs needs root")
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", overlay], check=True)
     servers.callback(subprocess.run, ["umount", "--lazy", overlay], check=True)
 
 

@@ -7,6 +7,7 @@ import random
 import shutil
 import stat
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -127,6 +128,10 @@ class Side:
             os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
         return os.fstat(fd).st_nlink, hash(os.pread(fd, os.fstat(fd).st_size + 1, 0))
 
+    def write_open(self, path, other, rng):
+        for fd in self.open_files:
+            os.pwrite(fd, rng.randbytes(5000), rng.choice(SIZES))
+
     def apply(self, operation, path, other, seed):
         try:
             return operation(self, self.root / path, self.root / other, random.Random(seed))
@@ -171,9 +176,8 @@ def test_random_changes_agree_with_a_plain_directory(seed, tmp_path, mount):
                 step = (rng.choice(OPERATIONS), *paths, rng.random())
                 outcome = ours.apply(*step)
                 if outcome == "EXDEV":
-                    assert (
-                        origin / (plain.root / paths[0]).resolve().relative_to(plain.root)
-                    ).is_dir()
+                    moved = (plain.root / paths[0]).resolve().relative_to(plain.root)
+                    assert (origin / moved).is_dir()
                 else:
                     assert outcome == plain.apply(*step), step
             assert snapshot(ours.root) == snapshot(plain.root)
@@ -183,3 +187,41 @@ def test_random_changes_agree_with_a_plain_directory(seed, tmp_path, mount):
         rng.choice([mounted.kill, mounted.unmount])()
     assert snapshot(mount(source, "--overlay", tmp_path / "overlay").path) == snapshot(plain.root)
     assert snapshot(origin) == original
+
+
+def test_what_concurrent_changes_leave_is_what_the_next_mount_shows(tmp_path, mount):
+    origin = tmp_path / "origin"
+    grow(origin, random.Random(0))
+    mounted = mount(origin, "--overlay", tmp_path / "overlay", "--memory", "4M")
+    # Without links, a path that another thread changes meanwhile can only be absent or unfit.
+    operations = [operation for operation in OPERATIONS if operation is not Side.symlink]
+    expected = {
+        None,
+        "ENOENT",
+        "EEXIST",
+        "EISDIR",
+        "ENOTDIR",
+        "ENOTEMPTY",
+        "EXDEV",
+        "EPERM",
+        "EINVAL",
+    }
+
+    def change(seed):
+        rng, side = random.Random(seed), Side(mounted)
+        try:
+            for _ in range(250):
+                paths = [choose_path(side.root, rng) for _ in range(2)]
+                operation = rng.choice(operations)
+                if operation is Side.use_open:  # a mapping of a file that shrinks is a SIGBUS
+                    operation = Side.write_open
+                outcome = side.apply(operation, *paths, rng.random())
+                assert isinstance(outcome, tuple) or outcome in expected, (operation, paths)
+        finally:
+            side.close()
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(change, range(6)))
+    before = snapshot(mounted.path)
+    mounted.kill()
+    assert snapshot(mount(origin, "--overlay", tmp_path / "overlay").path) == before
