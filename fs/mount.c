@@ -298,8 +298,9 @@ void efs_mount_close(struct efs_mount *m)
     if (m->fs.dataset)
         efs_dataset_stop(m->fs.dataset);
     stop_threads(m);
-    efs_overlay_close(m->fs.overlay);
+    efs_overlay_stop(m->fs.overlay);
     efs_dataset_close(m->fs.dataset);
+    efs_overlay_close(m->fs.overlay);
     if (m->mounted)
         fuse_session_unmount(m->fs.session);
     if (m->fs.session)

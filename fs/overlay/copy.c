@@ -151,6 +151,7 @@ static void finish(struct efs_copy *c, int result)
         efs_op_resume(o, op, goes_on ? 0 : result);
     }
     efs_merged_release(o, c->inode);
+    efs_overlay_end_pending(o);
     pthread_mutex_unlock(&o->lock);
     free(c);
 }
@@ -212,6 +213,7 @@ int efs_copy_up(struct efs_overlay *o, struct efs_op *op, struct efs_inode *inod
     efs_list_init(&c->waiting);
     snprintf(c->work_name, sizeof c->work_name, "%" PRIu64, ++o->last_id);
     inode->copy = c;
+    o->pending_count++;
     /* A copy of nothing has no reason to queue behind downloads. */
     efs_pool_submit(c->size_bytes > 0 ? o->copiers : o->helpers, &c->task);
     return efs_op_queue(op, &c->waiting);

@@ -92,8 +92,7 @@ static void run_again(struct efs_task *task)
         park(o, op);
         return;
     }
-    if (--o->parked_count == 0)
-        pthread_cond_signal(&o->none_parked);
+    efs_overlay_end_pending(o);
     pthread_mutex_unlock(&o->lock);
     answer(op->request, rc);
     free(op);
@@ -106,7 +105,7 @@ void efs_op_start(struct efs_op *op)
     int rc = attempt(o, op);
     struct efs_op *copy = rc == EFS_OP_WAITS ? duplicate(op) : NULL;
     if (copy) {
-        o->parked_count++;
+        o->pending_count++;
         park(o, copy);
         return;
     }

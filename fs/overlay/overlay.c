@@ -44,7 +44,7 @@ int efs_overlay_open(struct efs_fs *fs, const struct efs_overlay_config *config,
         .page_cache = *page_cache,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .deleted.fd = -1,
-        .none_parked = PTHREAD_COND_INITIALIZER,
+        .none_pending = PTHREAD_COND_INITIALIZER,
         .push.turn = PTHREAD_MUTEX_INITIALIZER,
     };
     efs_list_init(&o->idle);
@@ -62,14 +62,20 @@ int efs_overlay_install(struct efs_overlay *o, struct fuse_lowlevel_ops *operati
     return efs_merged_plant(o) < 0 ? efs_fail_memory(err) : 0;
 }
 
-void efs_overlay_close(struct efs_overlay *o)
+void efs_overlay_stop(struct efs_overlay *o)
 {
     if (!o)
         return;
     pthread_mutex_lock(&o->lock);
-    while (o->parked_count > 0)
-        pthread_cond_wait(&o->none_parked, &o->lock);
+    while (o->pending_count > 0)
+        pthread_cond_wait(&o->none_pending, &o->lock);
     pthread_mutex_unlock(&o->lock);
+}
+
+void efs_overlay_close(struct efs_overlay *o)
+{
+    if (!o)
+        return;
     efs_pool_close(o->copiers);
     efs_pool_close(o->helpers);
     efs_pushes_close(o);

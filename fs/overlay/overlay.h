@@ -20,8 +20,12 @@ int efs_overlay_open(struct efs_fs *fs, const struct efs_overlay_config *config,
 int efs_overlay_install(struct efs_overlay *o, struct fuse_lowlevel_ops *operations,
                         struct efs_error *err);
 
-/* After the dataset has stopped and no more requests are taken, and before the dataset is closed.
- * Answers the requests that still wait. Takes NULL. */
+/* Call it once the dataset has stopped and no more requests are taken. Returns when the dataset is
+ * used no more. Takes NULL. */
+void efs_overlay_stop(struct efs_overlay *o);
+
+/* After the dataset is closed, whose threads hand work to ours, and before the session ends. Takes
+ * NULL. */
 void efs_overlay_close(struct efs_overlay *o);
 
 #endif

@@ -75,10 +75,16 @@ struct efs_overlay {
     uint64_t last_id;
     struct efs_link idle; /* inodes, the longest unused first */
     size_t idle_count;
-    size_t parked_count;
-    pthread_cond_t none_parked;
+    size_t pending_count; /* ops that wait, and copies */
+    pthread_cond_t none_pending;
     struct efs_push push;
 };
+
+static inline void efs_overlay_end_pending(struct efs_overlay *o)
+{
+    if (--o->pending_count == 0)
+        pthread_cond_signal(&o->none_pending);
+}
 
 static inline fuse_ino_t efs_inode_id(const struct efs_inode *inode)
 {

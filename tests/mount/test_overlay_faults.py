@@ -264,3 +264,18 @@ def test_pushes_that_race_with_changes_leave_no_wrong_byte(change, origin, overl
         evict(mounted / name)
         same = cached == read_plainly(mounted / name) == content
         assert same, f"{name} has wrong bytes"
+
+
+def test_pages_that_are_not_pushed_again_are_still_fetched_ahead(origin, overlay, mount):
+    files = make_files(origin, 20, 300 * KIB)
+    mounted = mount(origin, "--overlay", overlay, "--cache-size", "0", "--prefetch", "plan")
+    for _ in range(2):
+        plan = declare(mounted, files)
+        fetched = settle(mounted)["bytes_fetched"]
+        assert all(read_plainly(mounted / name) == files[name] for name in files)
+        stats = mounted.stats()
+        assert (stats["bytes_fetched"], stats["samples_late"]) == (fetched, 0)
+        control.ask(mounted, control.CLOSE, plan)
+        for name in files:
+            evict(mounted / name)
+    assert 0 < stats["bytes_pushed"] <= 20 * 300 * KIB
