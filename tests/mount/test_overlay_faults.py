@@ -269,6 +269,8 @@ def test_pushes_that_race_with_changes_leave_no_wrong_byte(change, origin, overl
 def test_pages_that_are_not_pushed_again_are_still_fetched_ahead(origin, overlay, mount):
     files = make_files(origin, 20, 300 * KIB)
     mounted = mount(origin, "--overlay", overlay, "--cache-size", "0", "--prefetch", "plan")
+    for name in files:
+        (mounted / name).stat()  # only a file that the kernel knows can be pushed
     for _ in range(2):
         plan = declare(mounted, files)
         fetched = settle(mounted)["bytes_fetched"]
