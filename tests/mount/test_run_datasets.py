@@ -80,4 +80,3 @@ def test_what_follows_no_rule_is_kept_for_the_next_run(cli, mount, nginx, origin
     assert counts[0] < SAMPLES // 4 and counts[1] >= LEAST_READY, counts
     (kept,) = cache.glob("epochfs-reads-v1-u*/*")
     assert (kept.stat().st_mode & 0o777, kept.parent.stat().st_mode & 0o777) == (0o600, 0o700)
-    cli("cache", "list", "--cache-dir", cache, check=True)

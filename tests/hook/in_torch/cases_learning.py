@@ -13,9 +13,9 @@ from unittest import mock
 import h5py
 import numpy
 import torch
-from epochfs_hook import datasets, resolvers, witness
+from epochfs_hook import archive, datasets, resolvers, witness
 from rows import IMAGES, ROWS, Own, epoch, lazily, planned, second_epoch, write_hdf5, write_npy
-from torch.utils.data import BatchSampler, DataLoader, RandomSampler, Subset
+from torch.utils.data import BatchSampler, ConcatDataset, DataLoader, RandomSampler, Subset
 from torchvision.datasets import DatasetFolder
 from world import loader_of, without_hook
 
@@ -82,6 +82,33 @@ def files_are_planned_from_the_third_sample_on(world):
     os.chdir(mount.path)
     _epoch(mount, _listed([os.path.relpath(path) for path in images]))
     assert len(_named(mount)) >= SIZE - 3
+
+
+def random_nestings_of_learned_known_and_local_parts(world):
+    mount = world.mount()
+    places = mount.path / "a", mount.path / "b", world.directory / "local"
+    lists = [_files(place, size=30) for place in places]
+    _files(mount.path / "folder/c", size=20)
+
+    def nest(rng, depth):
+        if depth == 0:
+            return _listed(rng.choice(lists))
+        inner = nest(rng, depth - 1)
+        if rng.randrange(2):
+            return ConcatDataset([inner, nest(rng, rng.randrange(depth))])
+        return Subset(inner, rng.sample(range(-len(inner), 0), len(inner) - 3))
+
+    class Folder(DatasetFolder):
+        def __getitem__(self, index):
+            return super().__getitem__(index)[0]
+
+    for seed in range(12):
+        rng = random.Random(seed)
+        torch.manual_seed(seed)
+        dataset = nest(rng, rng.randint(1, 3)) + Folder(mount.path / "folder", _read, (".x",))
+        _epoch(mount, dataset)
+        read = [path for path in _epoch(mount, dataset) if "/local/" not in path]
+        assert [plan.paths for plan in mount.plans] == [read], seed
 
 
 def workers_pass_the_lesson_on(world):
@@ -185,8 +212,9 @@ def a_dataset_that_changes_is_learned_again(world):
 
 def a_row_is_followed_before_it_is_read(world):
     def read(_, index):
+        images.file["labels"][index]
         image = images[index]
-        named.append(len(mount.plans[0].paths))
+        named.append(sum(size > 4096 for _, size in mount.plans[-1].ranges))
         return image
 
     mount, named = world.mount(), []
@@ -267,6 +295,29 @@ def what_follows_no_rule_is_remembered(world):
     for _ in range(3):
         read = _epoch(mount, dataset)
     assert [plan.paths for plan in mount.plans] == [read]
+
+
+def memories_on_disk_are_bounded_and_private(world):
+    def run(name):
+        dataset = _hidden_order(paths)[0]
+        dataset.name = name
+        _epoch(mount, dataset)
+
+    mount = world.mount()
+    mount.cache_dir = str(world.directory)
+    paths = _files(mount.path, size=20)
+    run("first")
+    (directory,) = world.directory.glob("epochfs-reads-*")
+    (first,) = directory.iterdir()
+    os.utime(first, (0, 0))
+    with mock.patch.object(archive, "_MAX_DIRECTORY_BYTES", first.stat().st_blocks * 512):
+        run("second")
+    (second,) = directory.iterdir()
+    assert second != first
+    directory.chmod(0o755)
+    run("third")
+    assert list(directory.iterdir()) == [second]
+    world.expect_message("do not follow from its index")
 
 
 def random_reads_are_given_up(world):

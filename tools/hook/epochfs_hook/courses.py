@@ -50,6 +50,7 @@ class Course:
     def __init__(self, board: Board | None, leads: bool) -> None:
         self.notebooks: dict[int, Notebook] = {}
         self.revision = 0  # counts the news that puts a plan out of date
+        self.began_ignorant = False  # some part had no lesson when this epoch began
         self.board = board
         # Indices that the workers had been given when the main process learned what they read.
         self.skipped: frozenset[Any] = frozenset()
@@ -61,13 +62,9 @@ class Course:
         """Whether this process plans the epoch, and speaks to the user."""
         return self._leader == os.getpid()
 
-    @property
-    def is_ignorant(self) -> bool:
-        """Whether some part has no lesson yet."""
-        return not all(notebook.lesson.is_settled for notebook in self.notebooks.values())
-
     def begin_epoch(self, notebooks: dict[int, Notebook]) -> None:
         self.notebooks, self.skipped = notebooks, frozenset()
+        self.began_ignorant = not all(each.lesson.is_settled for each in notebooks.values())
         self.post(-1, "parts", list(notebooks))
         for number, notebook in notebooks.items():
             notebook.planned = -1

@@ -26,6 +26,7 @@ _TO_GIVE_UP = 8
 # After so many examples a lesson that leaves something unexplained is fitted again.
 _MILESTONES = frozenset([1, 2, 3, 4, 6, 8, 16, 32, 64, 128, 256])
 _MAX_EXAMPLES = 16
+_GLIMPSED_READS = 4
 _WRONG_MEMORIES = 2
 _LAST_ERA = 2
 _REMEDY = "name them with epochfs.register_resolver"
@@ -101,19 +102,22 @@ class Student:
     def glimpse(self, indices: list[Any], witness: Witness) -> None:
         """Guesses from a sample that is under way, where waiting for its end would cost much."""
         lesson = self._notebook.lesson
-        if lesson.has_rules or lesson.remembers or self._examples:
+        if self._examples or not self._is_learning or lesson._replace(tracks=()).is_settled:
             return
         keys = list(map(self.learned.key, indices))
         sofar = Example(list(witness.opened), list(witness.reads), [], set())
-        if len(keys) > _TO_CONFIRM and not sofar.reads and len(sofar.files) in (3, 6):
+        if not sofar.reads:
+            # A call for a whole batch has opened one file, or two, for each of its first samples.
+            if len(keys) <= _TO_CONFIRM or len(sofar.files) not in (_TO_CONFIRM, 2 * _TO_CONFIRM):
+                return
             keys = keys[:_TO_CONFIRM]
-        elif len(sofar.reads) == 1 and len(sofar.reads[0].listed) != len(keys):
-            keys = keys[:1]
-        elif len(sofar.reads) != 1:
+        elif len(sofar.reads) > (_GLIMPSED_READS if len(keys) == 1 else 1):
             return
+        elif len(sofar.reads[0].listed) != len(keys):
+            keys = keys[:1]
         if None not in keys:
             guess = self._fitter.fit(split(keys, sofar), stock=False)
-            if guess.has_rules:
+            if guess.paths or len(guess.tracks) > len(lesson.tracks):
                 self._publish(guess)
 
     def learn(self, indices: list[Any], example: Example) -> None:

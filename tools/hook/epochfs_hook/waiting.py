@@ -40,12 +40,12 @@ class _GetData:
 
     def _wait(self, iterator: Any) -> None:
         course = courses.attended(iterator._dataset)
-        if course is None or iterator._timeout:
+        if course is None or not course.began_ignorant or iterator._timeout:
             return
         deadline, revision = time.monotonic() + _MAX_SECONDS, course.revision
         # Some news may have come already.
         self._on_lesson(iterator)
-        while course.is_ignorant and iterator._data_queue.empty() and time.monotonic() < deadline:
+        while iterator._data_queue.empty() and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
             course.catch_up()
             if course.revision != revision:

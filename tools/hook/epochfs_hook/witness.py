@@ -158,11 +158,12 @@ class Witness:
         return told
 
 
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and Witness.current is not None:
+def _audit(event: str, arguments: tuple[Any, ...], kind: type[Witness] = Witness) -> None:
+    """It outlives this module's names, which Python clears at exit."""
+    if event == "open":
+        witness = kind.current
         try:
-            witness = Witness.current
-            if not arguments[2] & (os.O_WRONLY | os.O_DIRECTORY):
+            if witness is not None and not arguments[2] & (os.O_WRONLY | os.O_DIRECTORY):
                 witness._heard(witness._opens)(arguments[0])
         except Exception as error:
             report.explain(error)
