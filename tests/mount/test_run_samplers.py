@@ -4,6 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
+from bench import programs
 from bench.process import wait_until
 
 HERE = Path(__file__).resolve().parent
@@ -13,7 +14,7 @@ FILES = 600
 READ_BY_THE_PAUSE = 230
 
 
-def test_each_kind_is_read_ahead_and_reads_the_same(epochfs, mount, nginx, tmp_path, torch_python):
+def test_each_kind_is_read_ahead_and_reads_the_same(epochfs, mount, nginx, tmp_path):
     root = tmp_path / "data"
     for kind in KINDS:
         for number in range(FILES):
@@ -22,7 +23,7 @@ def test_each_kind_is_read_ahead_and_reads_the_same(epochfs, mount, nginx, tmp_p
             path.write_text(f"{kind} {number}")
     server = nginx(root)
     mounted = mount(server.url, "--prefetch", "plan")
-    script = [torch_python, HERE / "samplers_script.py"]
+    script = [programs.system_torch_python(), HERE / "samplers_script.py"]
     options = dict(text=True, env={**os.environ, "PYTHONPATH": str(HERE.parent / "hook/in_torch")})
     local = subprocess.check_output([*script, root], stdin=subprocess.DEVNULL, **options).split()
 

@@ -77,9 +77,7 @@ class Epoch:
         self._confirm(batch)
         if self._refresh(start) or self._planned < self._forecast.drawn:
             self._top_up()
-        # A fork takes a while, so the workers get their first batches before it.
-        if self.reads_a_mount and self.batches_drawn >= self._outstanding_batches:
-            self._forecast.look_ahead()
+        self._look_ahead()
 
     def passed(self, batch: list[Any]) -> None:
         """Takes indices that became known only when they had been read."""
@@ -88,8 +86,7 @@ class Epoch:
             self._files.refresh()
             self.reads_a_mount = any(self._files.entries(batch))
             self._files.start_over()
-        if self.reads_a_mount:
-            self._forecast.look_ahead()
+        self._look_ahead()
         self.received(None)
 
     def received(self, batches: int | None) -> None:
@@ -109,6 +106,13 @@ class Epoch:
         """Plans what has been learned while the workers are still at their first samples."""
         if self._refresh(self._finished):
             self._top_up()
+            self._look_ahead()
+
+    def _look_ahead(self) -> None:
+        # A fork takes a while, so the workers get their first batches before it.
+        is_primed = self.batches_drawn >= self._outstanding_batches
+        if self.reads_a_mount and is_primed and not self._is_drawing:
+            self._forecast.look_ahead()
 
     def _confirm(self, batch: list[Any]) -> None:
         self._is_drawing = False
