@@ -270,14 +270,11 @@ def test_pages_that_are_not_pushed_again_are_still_fetched_ahead(origin, overlay
     files = make_files(origin, 20, 300 * KIB)
     mounted = mount(origin, "--overlay", overlay, "--cache-size", "0", "--prefetch", "plan")
     for name in files:
-        (mounted / name).stat()  # only a file that the kernel knows can be pushed
-    for _ in range(2):
-        plan = declare(mounted, files)
-        fetched = settle(mounted)["bytes_fetched"]
-        assert all(read_plainly(mounted / name) == files[name] for name in files)
-        stats = mounted.stats()
-        assert (stats["bytes_fetched"], stats["samples_late"]) == (fetched, 0)
-        control.ask(mounted, control.CLOSE, plan)
-        for name in files:
-            evict(mounted / name)
-    assert 0 < stats["bytes_pushed"] <= 20 * 300 * KIB
+        read_plainly(mounted / name)
+        evict(mounted / name)
+    declare(mounted, files)
+    wait_for(mounted, "bytes_fetched", 2 * 20 * 300 * KIB)
+    before = settle(mounted)
+    assert all(read_plainly(mounted / name) == files[name] for name in files)
+    after = mounted.stats()
+    assert (after["bytes_fetched"], after["bytes_pushed"]) == (before["bytes_fetched"], 0)
