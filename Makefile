@@ -29,7 +29,7 @@ CACHE_SOURCES := $(filter-out $(HDF5_SOURCES),$(wildcard cache/*.c cache/*/*.c c
 CLI_SOURCES := $(wildcard fs/*.c fs/*/*.c tools/cli/*.c)
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
 BENCH_TOOLS := $(patsubst tools/bench/%.c,$(BUILD)/bench/%,$(wildcard tools/bench/*.c))
-HOOK := $(patsubst tools/%,$(BUILD)/%,$(wildcard tools/hook/*.py tools/hook/*/*.py tools/hook/*/py.typed))
+HOOK := $(patsubst tools/%,$(BUILD)/%,$(shell find tools/hook -name "*.py" -o -name py.typed))
 
 .PHONY: all unit bench-tools clean
 .SECONDARY:

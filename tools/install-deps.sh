@@ -17,6 +17,8 @@ TORCH_PACKAGES="python3-torch python3-torchvision"
 CONTAINER_PACKAGES="python3-h5py python3-hdf5plugin hdf5-filter-plugin
     hdf5-filter-plugin-blosc-serial python3-netcdf4 python3-fsspec python3-aiohttp python3-requests
     zip"
+DATASET_PACKAGES="python3-pandas python3-opencv"
+COCO=pycocotools==2.0.10
 RUFF=ruff==0.16.9
 MYPY=mypy==2.3.0
 
@@ -25,7 +27,7 @@ build=$root/build
 conda_python=${EPOCHFS_CONDA_PYTHON:-$build/conda-torch/bin/python}
 packages=
 want_torch=false want_nginx=false want_conda_tools=false want_conda_torch=false want_linters=false
-want_pipelines=false
+want_pipelines=false want_coco=false
 
 say() {
     echo "deps: $*" >&2
@@ -200,10 +202,11 @@ for job; do
     esac
     case $job in demo | test) packages="$packages dataset-fashion-mnist" ;; esac
     case $job in bench | test)
-        packages="$packages openssl python3-botocore $CONTAINER_PACKAGES"
+        packages="$packages openssl python3-botocore $CONTAINER_PACKAGES $DATASET_PACKAGES"
         want_conda_tools=true
         ;;
     esac
+    case $job in bench) packages="$packages python3-venv" want_coco=true ;; esac
     case $job in test)
         packages="$packages libcmocka-dev python3-pytest python3-pytest-timeout python3-numpy
             apache2-bin iproute2"
@@ -234,6 +237,7 @@ if $use_conda && $want_conda_tools && ! { has_conda_program minio && has_conda_p
 fi
 if $use_conda && $want_conda_torch; then install_conda_torch; fi
 if $use_conda && $want_pipelines; then install_pipelines; fi
+if $want_coco; then venv venv-coco --no-deps "$COCO"; fi
 if $want_linters; then
     venv venv-lint "$RUFF" "$MYPY"
 fi

@@ -14,8 +14,8 @@ import pytest
 from hook.rules import CLASSES, ROOT, Custom, draw, files, listed, names, predicted, zoo
 
 # isort: split
-from epochfs_hook import formulas
-from epochfs_hook.paths import fit_paths, fit_places
+from epochfs_hook.fit import formulas
+from epochfs_hook.fit.paths import fit_paths, fit_places
 
 SEEDS = 20
 

@@ -15,8 +15,8 @@ from hook.rules import Custom, files, predicted
 
 # isort: split
 from epochfs_hook import report, resolvers
-from epochfs_hook.adapters import known_paths
-from epochfs_hook.paths import fit_paths
+from epochfs_hook.fit.adapters import known_paths
+from epochfs_hook.fit.paths import fit_paths
 
 PATHS = files(random.Random(0), 90)
 MASKS = [path.replace("images", "masks") for path in PATHS]

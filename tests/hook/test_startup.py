@@ -83,7 +83,7 @@ def test_an_unknown_torch_is_imported_as_usual(tmp_path):
         write(tmp_path / package / "__init__.py", "__version__ = '99'")
     write(tmp_path / "mountinfo", "9 1 0:50 / /data ro - fuse.epochfs source ro\n")
     code = f"""
-from epochfs_hook import mounts
+from epochfs_hook.mount import mounts
 mounts.MOUNTINFO = {str(tmp_path / "mountinfo")!r}
 import torch.utils.data as data
 print(type(data.__loader__).__name__, data.__spec__.loader is data.__loader__)

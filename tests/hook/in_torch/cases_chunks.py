@@ -7,7 +7,7 @@ from unittest import mock
 
 import h5py
 import numpy
-from epochfs_hook import chunk_index
+from epochfs_hook.sight import chunk_index
 from rows import Own, epoch, planned, second_epoch
 from torch.utils.data import Subset
 

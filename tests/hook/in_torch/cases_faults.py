@@ -11,7 +11,8 @@ import traceback
 from unittest import mock
 
 import torch
-from epochfs_hook import loaders, taps
+from epochfs_hook import loaders
+from epochfs_hook.order import taps
 from lookalikes import Drawing, Shuffled
 from recorder import OPEN, Refusal
 from torch.utils.data import RandomSampler, Subset, WeightedRandomSampler

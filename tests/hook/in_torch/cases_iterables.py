@@ -8,8 +8,8 @@ import sys
 import traceback
 from unittest import mock
 
-from epochfs_hook import child, streams
-from epochfs_hook.datasets import Files
+from epochfs_hook.learn.datasets import Files
+from epochfs_hook.order import child, streams
 from lookalikes import Drawing, Grouped, Live
 from torch.utils.data import ChainDataset, IterableDataset
 from world import load, loader_of, paths_of, waiting_for_children

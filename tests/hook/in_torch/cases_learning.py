@@ -13,7 +13,9 @@ from unittest import mock
 import h5py
 import numpy
 import torch
-from epochfs_hook import archive, datasets, resolvers, witness
+from epochfs_hook import resolvers
+from epochfs_hook.learn import archive, datasets
+from epochfs_hook.sight import witness
 from rows import IMAGES, ROWS, Own, epoch, lazily, planned, second_epoch, write_hdf5, write_npy
 from torch.utils.data import BatchSampler, ConcatDataset, DataLoader, RandomSampler, Subset
 from torchvision.datasets import DatasetFolder

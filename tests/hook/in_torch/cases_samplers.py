@@ -16,8 +16,9 @@ from unittest import mock
 
 import numpy
 import torch
-from epochfs_hook import child, loaders
-from epochfs_hook.datasets import Files
+from epochfs_hook import loaders
+from epochfs_hook.learn.datasets import Files
+from epochfs_hook.order import child
 from lookalikes import (
     SHUFFLES,
     EndlessLoader,

@@ -8,7 +8,9 @@ from contextlib import ExitStack, contextmanager, redirect_stderr
 from unittest import mock
 
 import torch
-from epochfs_hook import child, control, iterables, mounts, report
+from epochfs_hook import report
+from epochfs_hook.mount import control, mounts
+from epochfs_hook.order import child, iterables
 from recorder import Recorder
 from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _BaseDataLoaderIter

@@ -12,8 +12,8 @@ from hook.rules import CLASSES, ROOT, Custom, draw, files, labels, names, predic
 from pycocotools.coco import COCO
 
 # isort: split
-from epochfs_hook.adapters import known_paths
-from epochfs_hook.paths import fit_paths
+from epochfs_hook.fit.adapters import known_paths
+from epochfs_hook.fit.paths import fit_paths
 
 N = 500
 PATHS = files(random.Random(0), N)

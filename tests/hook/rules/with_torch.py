@@ -9,8 +9,8 @@ from hook.rules import CLASSES, Custom, draw, files, labels, listed, names, pred
 from torch.utils.data import ConcatDataset, Subset
 
 # isort: split
-from epochfs_hook.adapters import known_paths
-from epochfs_hook.paths import fit_paths
+from epochfs_hook.fit.adapters import known_paths
+from epochfs_hook.fit.paths import fit_paths
 
 
 def check(dataset):

@@ -69,7 +69,8 @@ class Installation:
             for each in (path, *path.parent.glob(f"__pycache__/{path.stem}.*.pyc")):
                 with contextlib.suppress(FileNotFoundError):
                     each.unlink()
-            for directory in (path.parent / "__pycache__", path.parent):
+            parents = (parent for parent in path.parents if self.directory in parent.parents)
+            for directory in (path.parent / "__pycache__", *parents):
                 with contextlib.suppress(OSError):
                     directory.rmdir()
 

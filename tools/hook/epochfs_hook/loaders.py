@@ -14,17 +14,19 @@ import contextlib
 import sys
 from typing import Any, Iterator
 
-from . import iterables, report, waiting, workers
-from .datasets import Files, files_of
-from .epoch import Epoch
-from .forecast import Forecast
-from .indices import indices_in
-from .mounts import Mounts
-from .plans import Plans
-from .replay import Replay
+from . import report
+from .learn import waiting, workers
+from .learn.datasets import Files, files_of
+from .mount.mounts import Mounts
+from .mount.plans import Plans
+from .order import iterables
+from .order.epoch import Epoch
+from .order.forecast import Forecast
+from .order.indices import indices_in
+from .order.replay import Replay
+from .order.scout import Source
+from .order.taps import Relay, Tap, items_of, tap
 from .report import Unfollowable
-from .scout import Source
-from .taps import Relay, Tap, items_of, tap
 
 torch = sys.modules["torch"]
 

@@ -43,7 +43,7 @@ def explain(error: Exception) -> None:
     """Reports an exception caught in the hook, or raises it again if it is the script's own."""
     scripts_own = False
     with contextlib.suppress(Exception):  # memory or stack may have run out
-        scripts_own = _raised_by_signal_handler(error)
+        scripts_own = raised_by_signal_handler(error)
         if not scripts_own:
             cannot_follow(cause_of(error))
     if scripts_own:
@@ -61,7 +61,7 @@ def cause_of(error: Exception) -> str:
     return f"the hook met {type(error).__name__} at {place} ({error})"
 
 
-def _raised_by_signal_handler(error: Exception) -> bool:
+def raised_by_signal_handler(error: Exception) -> bool:
     """Handlers run inside whatever code is current, and scripts use them to raise timeouts."""
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
     codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}

@@ -47,7 +47,7 @@ def _resolve(dataset: Any, resolver: Resolver, indices: Sequence[Any]) -> list[l
         try:
             resolved.append(_extents(resolver(dataset, index)))
         except Exception as error:
-            if report._raised_by_signal_handler(error):
+            if report.raised_by_signal_handler(error):
                 raise
             resolved.append([])
             report.say_once(

@@ -1,0 +1,1 @@
+"""Finds the mounts, and talks to them."""

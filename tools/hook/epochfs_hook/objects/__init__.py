@@ -1,0 +1,1 @@
+"""Looks into the script's objects and tables without running their code."""

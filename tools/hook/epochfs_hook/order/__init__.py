@@ -1,0 +1,1 @@
+"""In which order a loader will read, and how far ahead to plan it."""
