@@ -35,6 +35,8 @@ bench: deps-bench
 
 compat: deps-compat
 	@$(MAKE) $(BUILD_ALL)
+	$(if $(ARGS),,unshare --map-root-user --net build/venv-compat/bin/python -m pytest -q \
+		tests/hook/rules/real_libraries.py)
 	@exec env $(HARNESS) -m bench.compat $(ARGS)
 
 test: deps-test

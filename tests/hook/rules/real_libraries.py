@@ -1,4 +1,4 @@
-"""Rules against libraries that Debian lacks. Name this file to pytest where they are installed."""
+"""Rules against libraries that Debian lacks. `make compat` runs these."""
 
 import json
 import random
