@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "fs/data.h"
+#include "fs/names.h"
 #include "fs/overlay/copy.h"
 #include "fs/overlay/files.h"
 #include "fs/overlay/lookups.h"
@@ -86,7 +87,7 @@ static int write_file(int fd, struct efs_op *op)
     while (length < op->size) {
         ssize_t count = pwrite(fd, op->data + length, op->size - length, op->offset + length);
         /* Of a page written back from a mapping, the kernel would take a part for the whole. */
-        if (count < 0 && (length == 0 || op->flags))
+        if (count < 0 && (length == 0 || op->is_writeback))
             return -errno;
         if (count < 0)
             break;
@@ -105,7 +106,7 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *bytes, size_
                      off_t offset, struct fuse_file_info *file)
 {
     efs_op_start_change(&(struct efs_op){request, try_write, .id = id, .data = bytes, .size = size,
-                                         .offset = offset, .flags = file->writepage});
+                                         .offset = offset, .is_writeback = file->writepage});
 }
 
 static int allocate(int fd, struct efs_op *op)
@@ -167,17 +168,18 @@ static int set_metadata(struct efs_overlay *o, const struct efs_inode *inode, un
     return rc;
 }
 
-/* The attributes that the op would change. `chmod -R u+w` must not download the dataset. */
-static unsigned real_changes(const struct efs_overlay *o, const struct efs_op *op,
-                             const struct efs_inode *inode)
+/* The attributes that the op would change. `chmod -R u+w` must neither download the dataset nor
+ * give its files inodes, which would end their pushes. */
+static unsigned real_changes(const struct efs_overlay *o, const struct efs_op *op)
 {
     const unsigned rights = FUSE_SET_ATTR_MODE | FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID;
     unsigned flags = op->flags & (rights | FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME);
-    struct stat shown;
+    const struct efs_inode *inode = efs_inode_find(o, op->id);
     if (op->id == FUSE_ROOT_ID)
         return flags & ~rights;
-    if (inode->on_disk || efs_files_attributes(o, inode, &shown) < 0)
+    if (efs_fs_is_overlay_id(op->id) || (inode && inode->on_disk))
         return flags;
+    struct stat shown = efs_names_attributes(o->fs, efs_fs_item(o->fs, op->id));
     if ((shown.st_mode & ALLPERMS) == (op->attributes.st_mode & ALLPERMS))
         flags &= ~FUSE_SET_ATTR_MODE;
     if (shown.st_uid == op->attributes.st_uid)
@@ -196,10 +198,9 @@ static int try_setattr(struct efs_overlay *o, struct efs_op *op)
         ((rc = efs_pushes_await_end(o, op)) != 0 ||
          (rc = change_file(o, op, (uint64_t)op->attributes.st_size, resize)) != 0))
         return rc;
-    if ((rc = efs_merged_inode(o, op->id, &inode)) < 0)
-        return rc;
-    unsigned flags = real_changes(o, op, inode);
-    if (flags && ((rc = efs_copy_up(o, op, inode, EFS_COPY_ALL)) != 0 ||
+    unsigned flags = real_changes(o, op);
+    if (flags && ((rc = efs_merged_inode(o, op->id, &inode)) < 0 ||
+                  (rc = efs_copy_up(o, op, inode, EFS_COPY_ALL)) != 0 ||
                   (rc = set_metadata(o, inode, flags | (op->flags & now), &op->attributes)) < 0))
         return rc;
     return efs_lookups_reply_attributes(o, op);

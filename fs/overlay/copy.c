@@ -23,7 +23,7 @@ struct efs_copy {
     struct efs_inode *inode;
     struct efs_item source;
     uint64_t size_bytes;
-    uint32_t caller;         /* the thread that it was begun for */
+    uint32_t caller;         /* the thread that it was begun for, or 0 */
     struct efs_link waiting; /* ops; guarded by the overlay's lock */
     char work_name[24];
     int fd;
@@ -146,8 +146,7 @@ static void finish(struct efs_copy *c, int result)
     while (!efs_list_empty(&c->waiting)) {
         struct efs_op *op = efs_op_of(c->waiting.next);
         /* Those who have not been interrupted themselves begin it anew. */
-        bool goes_on = result == -EINTR && c->caller != 0 &&
-                       (uint32_t)fuse_req_ctx(op->request)->pid != c->caller;
+        bool goes_on = result == -EINTR && c->caller != 0 && efs_op_caller(op) != c->caller;
         efs_op_resume(o, op, goes_on ? 0 : result);
     }
     efs_merged_release(o, c->inode);
@@ -208,7 +207,7 @@ int efs_copy_up(struct efs_overlay *o, struct efs_op *op, struct efs_inode *inod
                            .inode = inode,
                            .source = inode->source,
                            .size_bytes = efs_min(keep_bytes, inode->source.size_bytes),
-                           .caller = (uint32_t)fuse_req_ctx(op->request)->pid,
+                           .caller = efs_op_caller(op),
                            .fd = -1};
     efs_list_init(&c->waiting);
     snprintf(c->work_name, sizeof c->work_name, "%" PRIu64, ++o->last_id);

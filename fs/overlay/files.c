@@ -70,8 +70,10 @@ int efs_files_attributes(const struct efs_overlay *o, const struct efs_inode *in
         out->st_gid = original.st_gid;
     }
     /* Only the kernel can refuse an open, and it goes by these. */
-    if (o->allow_other && inode->type != S_IFLNK)
-        out->st_mode &= ~(mode_t)(S_IWGRP | S_IWOTH);
+    if (o->allow_other && inode->type != S_IFLNK) {
+        bool is_anothers = out->st_uid != 0 && out->st_uid != o->fs->uid;
+        out->st_mode &= ~(mode_t)(S_IWGRP | S_IWOTH | (is_anothers ? S_IWUSR : 0));
+    }
     return 0;
 }
 

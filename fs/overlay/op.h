@@ -23,6 +23,9 @@ struct efs_op {
     off_t offset;
     unsigned flags;
     struct stat attributes;
+    /* Of pages changed through a mapping. The request names whoever happened to flush them, who may
+     * be dying, and the kernel does not send them again if it fails. */
+    bool is_writeback;
 
     /* Set by an attempt that waits: one of these two says for what. */
     struct efs_node *unknown;
@@ -37,6 +40,12 @@ struct efs_op {
 static inline struct efs_overlay *efs_op_overlay(fuse_req_t request)
 {
     return ((struct efs_fs *)fuse_req_userdata(request))->overlay;
+}
+
+/* The thread whose interruption ends the op, or 0. */
+static inline uint32_t efs_op_caller(const struct efs_op *op)
+{
+    return op->is_writeback ? 0 : (uint32_t)fuse_req_ctx(op->request)->pid;
 }
 
 /* Without the lock. The op and what it points to are copied if it has to wait. */

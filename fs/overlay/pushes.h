@@ -4,7 +4,7 @@
  *
  * - A store through a shared mapping is not announced at all. But it needs a page that we have
  *   given, so a page is pushed only if it has been neither read nor pushed while the kernel has
- * held the file. A READ that meets a push under way cancels it.
+ *   held the file. A READ that meets a push under way cancels it.
  * - A write() needs no such page, but first asks for the attribute "security.capability", so as to
  *   drop it. That ends the pushes to the file, as does any other sign of a change.
  *

@@ -148,6 +148,12 @@ def test_the_private_name_is_refused_and_hides_nothing_of_the_source(
     assert (overlay / PRIVATE / "format").read_text() == "epochfs overlay 1\n"
 
 
+def test_a_chmod_that_changes_nothing_ends_no_pushes(mounted, files, cli):
+    shell("chmod -R u+w .", mounted)
+    cli("plan", mounted, "-", input="\n".join(files), check=True)
+    wait_for(mounted, "bytes_pushed", 10 * 5000)
+
+
 def test_what_needs_no_old_bytes_fetches_none(mounted):
     shell("echo x > class0/00000.bin; rm -r class1; mv class0/00000.bin class2/00002.bin", mounted)
     shell("chmod -R u+w .; chown -R $(id -u) .", mounted)
@@ -315,9 +321,10 @@ def test_one_in_use_or_in_the_default_cache_is_refused(mounted, origin, overlay,
 def test_other_users_cannot_write(root, files, origin, overlay, mount):
     mounted = mount(origin, "--overlay", overlay, "--allow-other")
     shell("mkdir -m 777 open; echo mine > open/file; chmod 666 open/file", mounted)
+    shell(f"touch given; chown {NOBODY} given", mounted)
     script = f"""
         for change in 'touch open/new' 'rm -f open/file' 'chmod 600 {FIRST}' 'mv {FIRST} x' \\
-            'exec 3<>open/file' 'exec 3>>{FIRST}' 'touch open/file'; do
+            'exec 3<>open/file' 'exec 3>>{FIRST}' 'touch open/file' 'exec 3<>given'; do
             if sh -c "$change" 2>/dev/null; then echo "$change"; fi
         done; cat open/file"""
     assert shell(script, mounted, **AS_NOBODY) == "mine\n"

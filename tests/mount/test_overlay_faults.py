@@ -7,6 +7,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -140,6 +141,22 @@ def test_a_stalled_copy_holds_up_nothing_and_leaves_nothing(ending, server, over
     assert read_plainly(mount(server.url, "--overlay", overlay) / "big0") == big
     assert sorted(os.listdir(overlay)) == [".epochfs-overlay", "small"]
     assert os.listdir(overlay / WORK) == []
+
+
+def test_a_store_outlives_a_program_that_is_killed(server, overlay, mount):
+    mounted = mount(server.url, "--overlay", overlay)
+    script = """if True:
+        import mmap, os, signal, sys
+        mapped = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 0)
+        mapped[:3] = b"new"
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    program = subprocess.run([sys.executable, "-c", script, mounted / "big"], timeout=60)
+    assert program.returncode == -signal.SIGKILL
+    wait_until(lambda: (overlay / "big").exists(), "the copy")
+    with open(mounted / "big", "rb") as file:
+        os.fsync(file.fileno())
+    assert (overlay / "big").read_bytes() == b"new" + server.files["big"][3:]
 
 
 def test_a_large_copy_stays_within_the_memory(origin, overlay, mount):
