@@ -8,7 +8,10 @@
 #define MAX_QUEUED_ENTRIES 256
 #define MAX_PENDING_BYTES (128 * EFS_MIB)
 #define MAX_NODES_AT_ONCE 4096
-#define MAX_FAILURES 16
+#define MAX_FAILURES 16 /* and one for every few entries */
+#define ENTRIES_PER_FAILURE 4
+/* A file so many times as large as any sample is something else, such as an archive of them all. */
+#define OUTSIZE_FACTOR 64
 /* After this long without a miss an area rests, and what was earned is forfeit. */
 #define LAPSE_US (2 * EFS_SECOND)
 
@@ -33,6 +36,7 @@ static void remember(struct efs_fill *fill, const struct efs_stretch *stretch)
             if (!known->cursor && stretch->missed_us > known->missed_us + LAPSE_US)
                 known->cursor = stretch->cursor;
             known->missed_us = stretch->missed_us;
+            known->largest_bytes = efs_max(known->largest_bytes, stretch->largest_bytes);
             return;
         }
         if (known->missed_us < oldest->missed_us)
@@ -53,7 +57,8 @@ void efs_fill_add(struct efs_fill *fill, struct efs_area area, struct efs_node *
         .area = area,
         .habit = area.has_windows ? EFS_HABIT_WHOLE : efs_habits_of(fill->habits, area.kind),
         .cursor = area.top,
-        .missed_us = now_us};
+        .missed_us = now_us,
+        .largest_bytes = file->size_bytes};
     remember(fill, &stretch);
     uint64_t sample_bytes = area.has_windows ? efs_max(length, EFS_CHUNK_BYTES)
                                              : efs_min(file->size_bytes, stretch.habit.head_bytes);
@@ -67,15 +72,24 @@ static uint64_t allowance(const struct efs_fill *fill)
 {
     const struct efs_plan *plan = fill->plan;
     uint64_t pending_bytes = 0;
+    if (fill->earned_bytes == 0)
+        return 0;
     if (plan) {
         if (efs_plan_queued(plan) >= MAX_QUEUED_ENTRIES || plan->status.uncached_bytes > 0 ||
-            plan->status.failed > MAX_FAILURES)
+            plan->status.failed > MAX_FAILURES + plan->taken / ENTRIES_PER_FAILURE)
             return 0;
         pending_bytes = efs_max(efs_less(plan->status.total_bytes, plan->status.done_bytes),
                                 plan->loading * fill->usual_bytes / 2);
     }
     uint64_t room_bytes = efs_min(efs_fetcher_store_room(fetcher_of(fill)), MAX_PENDING_BYTES);
     return efs_min(fill->earned_bytes, efs_less(room_bytes, pending_bytes));
+}
+
+static bool is_outsize(const struct efs_stretch *stretch, uint64_t size_bytes)
+{
+    return efs_habit_is_whole(stretch->habit) && size_bytes != EFS_SIZE_UNKNOWN &&
+           size_bytes > EFS_TRANSFER_MAX_BYTES &&
+           size_bytes / OUTSIZE_FACTOR > stretch->largest_bytes;
 }
 
 static bool is_wanted(const struct efs_stretch *stretch, const struct efs_node *node)
@@ -86,7 +100,7 @@ static bool is_wanted(const struct efs_stretch *stretch, const struct efs_node *
     if (node == area->top)
         return true;
     bool is_twin = efs_kin_is_container(node) && node->size_bytes != EFS_SIZE_UNKNOWN;
-    return efs_kind_of(node) == area->kind &&
+    return efs_kind_of(node) == area->kind && !is_outsize(stretch, node->size_bytes) &&
            (efs_kin_is_sample(node) || (area->has_windows && is_twin));
 }
 
@@ -103,6 +117,22 @@ static void plan_entry(struct efs_fill *fill, struct efs_plan_entry entry)
         efs_plan_append(fill->plan, &entry, 1);
 }
 
+/* Large files are paid for piece by piece, and that takes their sizes. Asks for one that lacks. */
+static bool waits_for_size(const struct efs_fill *fill, struct efs_stretch *stretch)
+{
+    struct efs_catalog *catalog = fetcher_of(fill)->catalog;
+    struct efs_node *file = stretch->cursor;
+    if (file->size_bytes != EFS_SIZE_UNKNOWN || file->unreadable ||
+        !efs_habit_is_whole(stretch->habit) || stretch->largest_bytes <= EFS_TRANSFER_MAX_BYTES / 2)
+        return false;
+    if (efs_catalog_learn(catalog, file, false, NULL) < 0)
+        return false;
+    if (stretch->sizing != file)
+        efs_catalog_look_around(catalog, file, false);
+    stretch->sizing = file;
+    return true;
+}
+
 /* Plans the file at the cursor, or its next piece. Returns true once it is all planned. */
 static bool plan_file(struct efs_fill *fill, struct efs_stretch *stretch)
 {
@@ -116,8 +146,7 @@ static bool plan_file(struct efs_fill *fill, struct efs_stretch *stretch)
     }
     uint64_t end = stretch->offset + EFS_TRANSFER_MAX_BYTES;
     file->filled = file->size_bytes == EFS_SIZE_UNKNOWN || end >= file->size_bytes;
-    plan_entry(fill,
-               (struct efs_plan_entry){file, stretch->offset, file->filled ? UINT64_MAX : end});
+    plan_entry(fill, (struct efs_plan_entry){file, stretch->offset, end});
     stretch->offset = end;
     return file->filled;
 }
@@ -142,7 +171,7 @@ static void advance(struct efs_fill *fill, struct efs_stretch *stretch)
 {
     for (unsigned i = 0; i < MAX_NODES_AT_ONCE && stretch->cursor; i++) {
         if (is_wanted(stretch, stretch->cursor)) {
-            if (allowance(fill) == 0)
+            if (allowance(fill) == 0 || waits_for_size(fill, stretch))
                 return;
             if (!plan_file(fill, stretch))
                 continue;

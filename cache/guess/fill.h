@@ -15,8 +15,10 @@ struct efs_fill {
         struct efs_area area;
         struct efs_habit habit;
         struct efs_node *cursor; /* next to be planned; NULL at the end */
+        struct efs_node *sizing; /* the last file whose size was asked for */
         uint64_t offset;
-        uint64_t missed_us; /* the last time that a miss pointed here */
+        uint64_t missed_us;     /* the last time that a miss pointed here */
+        uint64_t largest_bytes; /* of the files that were missed */
     } stretches[64];
     uint64_t earned_bytes, earned_us;
     uint64_t usual_bytes; /* stands in for sizes that are not known */

@@ -208,7 +208,7 @@ def test_the_order_of_the_last_epoch_is_repeated(origin, remote):
     for epoch in (1, 2):
         check(mounted, files, files)
         stats = mounted.stats()
-        assert stats["bytes_guessed"] >= epoch * 360 * 3000
+        assert stats["bytes_guessed"] >= epoch * 330 * 3000
         assert stats["bytes_fetched"] <= (epoch + 1) * 420 * 3000
 
 
@@ -233,3 +233,31 @@ def test_shuffled_rows_of_a_twin_fill_it(origin, remote):
         requests = settle(mounted)["requests"]
         assert all((file["rows"][row] == rows[row]).all() for row in order[100:])
     assert mounted.stats()["requests"] == requests
+
+
+def test_a_fill_passes_over_an_outsize_file(origin, remote):
+    files = make_files(origin, 400, 3000, directories=1)
+    with open(origin / "class0/0-all.bin", "wb") as file:
+        file.truncate(256 * MIB)
+    mounted = remote()
+    check(mounted, files, list(files)[:100])
+    assert mounted.stats()["bytes_fetched"] == 400 * 3000
+
+
+def test_large_files_of_unknown_size_are_paid_for(origin, remote):
+    small = write(origin, {f"{number}.bin": b"x" for number in range(200, 296, 3)})
+    for name in {f"{number:03}.bin" for number in range(400)} - set(small):
+        with open(origin / name, "wb") as file:
+            file.truncate(24 * MIB)
+    mounted = remote(config="autoindex_exact_size off;")
+    check(mounted, small, small)
+    assert read_range(mounted / "296.bin", 0, 100) == bytes(100)
+    assert 24 * MIB <= settle(mounted)["bytes_guessed"] <= 2 * 24 * MIB
+
+
+def test_a_fill_goes_on_past_some_refused_files(origin, remote):
+    files = make_files(origin, 1000, 1000, directories=1)
+    mounted = remote(config=r"location ~ [02468]0\.bin$ { return 403; }")
+    names = [name for name in files if int(name[-9:-4]) % 20]
+    check(mounted, files, names[:100])
+    assert mounted.stats()["bytes_fetched"] >= len(names) * 1000
