@@ -6,6 +6,7 @@
     refusals    notices attempts to write on a read-only mount
     loaders     watches the loader's iterators
     resolvers   the script's own functions from an index to paths
+    descriptors whether the script has closed one of the hook's
     report      messages, and the rule for what may reach the script
 
 Imports point down this list:

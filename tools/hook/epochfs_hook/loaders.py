@@ -19,7 +19,7 @@ from .learn import waiting, workers
 from .learn.datasets import Files, files_of
 from .mount.mounts import Mounts
 from .mount.plans import Plans
-from .order import iterables
+from .order import iterables, streams
 from .order.epoch import Epoch
 from .order.forecast import Forecast
 from .order.indices import indices_in
@@ -54,6 +54,7 @@ class _Counter:
         state = vars(iterator)
         state[_COUNTER] = value
         try:
+            streams.sample_is_over()
             if value == 0:
                 _epoch_begins(iterator, resumed=False)
             elif _FOLLOWER not in state:

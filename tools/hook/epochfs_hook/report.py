@@ -64,5 +64,7 @@ def cause_of(error: Exception) -> str:
 def raised_by_signal_handler(error: Exception) -> bool:
     """Handlers run inside whatever code is current, and scripts use them to raise timeouts."""
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
+    functions = [getattr(handler, "func", handler) for handler in handlers if callable(handler)]
+    functions += [type(function).__call__ for function in functions]
+    codes = {getattr(function, "__code__", None) for function in functions}
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -15,7 +15,9 @@ import tempfile
 import weakref
 from typing import Any, Tuple
 
-Address = Tuple[str, int, int]  # path, device, inode
+from epochfs_hook import descriptors
+
+Address = Tuple[str, descriptors.Identity]  # with a path that leads there
 
 _LENGTH = struct.Struct("=I")
 _MAX_BYTES = 256 << 20
@@ -23,12 +25,12 @@ _MAX_BYTES = 256 << 20
 
 class Board:
     def __init__(self, descriptor: int) -> None:
-        status = os.fstat(descriptor)
-        self.address = f"/proc/{os.getpid()}/fd/{descriptor}", status.st_dev, status.st_ino
+        self._identity = descriptors.identity_of(descriptor)
+        self.address = f"/proc/{os.getpid()}/fd/{descriptor}", self._identity
         self._descriptor = descriptor
         self._position = 0
         # Not at exit, when the last messages are still to be read.
-        closing: Any = weakref.finalize(self, _close, descriptor, self.address)
+        closing: Any = weakref.finalize(self, descriptors.close, descriptor, self._identity)
         closing.atexit = False
 
     @classmethod
@@ -44,14 +46,14 @@ class Board:
     @classmethod
     def join(cls, address: Address) -> Board | None:
         with contextlib.suppress(OSError):
-            if _size(address[0], address) is not None:
+            if descriptors.size_of(*address) is not None:
                 board = cls(os.open(address[0], os.O_RDWR | os.O_APPEND))
-                return board if board.address[1:] == address[1:] else None
+                return board if board.address[1] == address[1] else None
         return None
 
     def post(self, message: Any) -> bool:
         """False if the board is full or gone."""
-        size = _size(self._descriptor, self.address)
+        size = descriptors.size_of(self._descriptor, self._identity)
         if size is None or size > _MAX_BYTES:
             return False
         text = pickle.dumps(message)
@@ -60,7 +62,7 @@ class Board:
 
     def news(self) -> list[Any]:
         """The messages since the last call, this process's own among them."""
-        size = _size(self._descriptor, self.address) or 0
+        size = descriptors.size_of(self._descriptor, self._identity) or 0
         if size <= self._position:
             return []
         start, at, messages = self._position, 0, []
@@ -73,17 +75,3 @@ class Board:
             messages.append(pickle.loads(text[at + _LENGTH.size : end]))
             at = end
         return messages
-
-
-def _size(file: int | str, address: Address) -> int | None:
-    """None if the script has closed the descriptor, whose number may now be a file of its own."""
-    try:
-        status = os.stat(file)
-    except OSError:
-        return None
-    return status.st_size if (status.st_dev, status.st_ino) == address[1:] else None
-
-
-def _close(descriptor: int, address: Address) -> None:
-    if _size(descriptor, address) is not None:
-        os.close(descriptor)

@@ -15,7 +15,7 @@ from typing import Any, Callable
 from epochfs_hook import report
 from epochfs_hook.mount.mounts import Mounts
 from epochfs_hook.mount.plans import Plans
-from epochfs_hook.sight.patches import Patches, preceded
+from epochfs_hook.sight.patches import Patches, Preceded
 
 from . import courses
 from .datasets import learned_parts
@@ -47,7 +47,7 @@ class _Fetch:
                 if course is not None and course.notebooks:
                     state[_ATTENDANT] = _Attendant(fetcher, course)
             if state[_ATTENDANT] is not None and state[_ATTENDANT].has_work():
-                return preceded(fetch, state[_ATTENDANT].batch_begins)
+                return Preceded(fetch, state[_ATTENDANT].batch_begins)
         except Exception as error:
             state[_ATTENDANT] = None
             report.explain(error)

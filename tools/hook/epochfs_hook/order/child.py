@@ -1,7 +1,7 @@
 """Runs a generator in a confined forked child, which passes on what it yields.
 
 The child has the script's objects as they are, and whatever it does to them is lost with it. A
-small pipe holds it back, and the parent never waits for it.
+small pipe holds it back, and the parent never waits for what it yields.
 """
 
 from __future__ import annotations
@@ -14,10 +14,11 @@ import pickle
 import signal
 import struct
 import sys
+import time
 import weakref
 from typing import Any, Callable, Iterator, NoReturn
 
-from epochfs_hook import report
+from epochfs_hook import descriptors, report
 from epochfs_hook.report import Unfollowable
 
 from .confine import confine
@@ -30,7 +31,10 @@ _PIPE_BYTES = 16384
 _F_SETPIPE_SZ = 1031
 _LENGTH = struct.Struct("=Q")
 
-# A large process takes a while to go, so children are killed at one time and reaped at another.
+# A child that is left unreaped is what the script's next os.wait() returns. But a large process
+# takes a while to go, so after this long it is left for another time.
+_REAPING_SECONDS = 0.05
+_POLL_SECONDS = 0.001
 _unreaped: list[int] = []
 
 
@@ -41,6 +45,7 @@ class Child:
         """What produce() yields must be fit to pickle. Raises Unfollowable if there is no child."""
         self._received = bytearray()
         self._pipe, sender = os.pipe()
+        self._identity = descriptors.identity_of(self._pipe)
         parent, pid = os.getpid(), 0
         try:
             os.set_blocking(self._pipe, False)
@@ -57,7 +62,7 @@ class Child:
             if os.getpid() != parent:  # whatever has happened, the script must not go on twice
                 os._exit(0)
             os.close(sender)
-            self.end = weakref.finalize(self, _end, parent, pid, self._pipe)
+            self.end = weakref.finalize(self, _end, parent, pid, self._pipe, self._identity)
 
     def receive(self) -> Any:
         """The next item, or None if it is not ready. Raises Unfollowable if none will come."""
@@ -66,6 +71,8 @@ class Child:
                 stop = _LENGTH.size + _LENGTH.unpack_from(self._received)[0]
                 if len(self._received) >= stop:
                     break
+            if descriptors.size_of(self._pipe, self._identity) is None:
+                raise Unfollowable("the script has closed the pipe from a child")
             try:
                 more = os.read(self._pipe, _PIPE_BYTES)
             except BlockingIOError:
@@ -98,15 +105,18 @@ def _fork() -> int:
         raise Unfollowable(f"no process can be made ({error.strerror})") from None
 
 
-def _end(parent: int, pid: int, pipe: int) -> None:
+def _end(parent: int, pid: int, pipe: int, identity: descriptors.Identity) -> None:
     # As a finalizer, this has no caller that could keep a fault from the script.
     try:
         if os.getpid() != parent:
             return
-        os.close(pipe)
+        descriptors.close(pipe, identity)
         if pid and not _reaped(pid):
             os.kill(pid, signal.SIGKILL)
             _unreaped.append(pid)
+            deadline = time.monotonic() + _REAPING_SECONDS
+            while not _reaped(pid) and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
         _unreaped[:] = [other for other in _unreaped if not _reaped(other)]
     except Exception as error:
         report.explain(error)

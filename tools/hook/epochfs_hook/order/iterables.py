@@ -21,7 +21,7 @@ from epochfs_hook.objects.members import members
 
 from .indices import indices_in
 from .loops import Loop, attribute_advanced_in, iterator_of, loop_at, loops_in
-from .streams import Stream, files_behind
+from .streams import Stream, files_behind, sample_is_over
 from .taps import Tap, items_of, tap
 
 torch = sys.modules["torch"]
@@ -64,13 +64,13 @@ def _innermost(dataset: Any, depth: int) -> list[Any]:
 
 def _patch(kind: Any) -> None:
     """A wrapper calls __iter__ on the dataset inside at a time of its own, and keeps the result."""
-    if kind in _patched:
+    original = inspect.getattr_static(kind, "__iter__", None)
+    if kind in _patched or not hasattr(type(original), "__get__"):
         return
-    original = kind.__iter__
 
-    @functools.wraps(original)
+    @functools.wraps(kind.__iter__)
     def iterate(dataset: Any, *arguments: Any, **options: Any) -> Any:
-        iterator = original(dataset, *arguments, **options)
+        iterator = original.__get__(dataset, type(dataset))(*arguments, **options)
         try:
             if type(dataset) is kind:  # rather than through super()
                 return _follow(dataset, iterator)
@@ -211,6 +211,7 @@ class _LoopFollower(_Follower):
         if event == "return":  # a yield or an exception, too
             sys.settrace(None)
             frame.f_trace, frame.f_trace_opcodes = None, False
+            self._safely(sample_is_over)
         elif event == "opcode":
             self._safely(self._step, frame)
 

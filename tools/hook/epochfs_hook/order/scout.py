@@ -152,7 +152,14 @@ def _forbid_samples(dataset: Any) -> None:
     def refuse(*_: Any) -> NoReturn:
         raise Unfollowable("it reads samples")
 
-    held = {type(part) for _, part in walk(dataset) if issubclass(type(part), data.Dataset)}
+    # torch's wrappers also take objects that are of no class of its own.
+    held = {
+        type(part)
+        for route, part in walk(dataset)
+        if issubclass(type(part), data.Dataset)
+        or route[-1] == "dataset"
+        or route[-2:-1] == ("datasets",)
+    }
     for kind in held | {type(dataset)}:
         for name in ("__getitem__", "__getitems__"):
             if hasattr(kind, name):

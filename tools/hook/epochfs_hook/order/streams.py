@@ -5,6 +5,7 @@ from __future__ import annotations
 import multiprocessing.util
 import os
 import sys
+import threading
 from typing import Any, Callable, Iterator, Sequence
 
 from epochfs_hook import report
@@ -24,6 +25,15 @@ torch = sys.modules["torch"]
 # Samples whose reads are watched: at least, and at most while some have no known files.
 _FEWEST_WATCHED = 64
 _MOST_WATCHED = 1024
+
+_running = threading.local()  # `files`, of the sample that this thread has begun
+
+
+def sample_is_over() -> None:
+    """Ends the watch, also where no further draw would: its patches must not outlast the sample."""
+    files = vars(_running).pop("files", None)
+    if files is not None:
+        files.watch(None)
 
 
 class Stream:
@@ -54,11 +64,14 @@ class Stream:
         return epoch.batches_drawn < (_FEWEST_WATCHED if epoch.knows_most_files else _MOST_WATCHED)
 
     def will_read(self, indices: list[Any]) -> None:
-        self._files.watch(indices[0] if len(indices) == 1 else None)
+        sample_is_over()
+        if len(indices) == 1:
+            _running.files = self._files
+            self._files.watch(indices[0])
 
     def has_read(self, indices: list[Any]) -> None:
         """Call it only while the dataset is not drawing."""
-        self._files.watch(None)
+        sample_is_over()
         self._relay.send(Epoch.passed, indices)
         epoch = self._relay.epoch
         if epoch is not None and not epoch.reads_a_mount and not self.is_learning:
@@ -66,7 +79,7 @@ class Stream:
 
     def stop(self) -> None:
         self._relay.stop()
-        self._files.watch(None)
+        sample_is_over()
 
 
 def files_behind(dataset: Any, indices: list[Any], tables: frozenset[str]) -> Files:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any, Callable
 
 from epochfs_hook import report
@@ -18,12 +19,19 @@ class Patches:
         """Has `before` called ahead of a function of a module, or a method of a class.
 
         It gets the same arguments, and may return something to call afterwards.
+        What the script then assigns to the attribute stays.
         """
         real = _function(owner, name)
-        if real is not None:
-            original = vars(owner).get(name, _ABSENT)
-            self._undoing.append(functools.partial(_set, owner, name, original))
-            _set(owner, name, preceded(real, before))
+        if real is None:
+            return
+        original, stand_in = vars(owner).get(name, _ABSENT), Preceded(real, before)
+
+        def undo() -> None:
+            if vars(owner).get(name) is stand_in:
+                _set(owner, name, original)
+
+        self._undoing.append(undo)
+        _set(owner, name, stand_in)
 
     def swap(self, container: Any, key: Any, stand_in: Any) -> None:
         """Replaces an item of a list or dictionary. What the script then assigns to it stays."""
@@ -43,22 +51,44 @@ class Patches:
             self._undoing.pop()
 
 
-def preceded(real: Callable[..., Any], before: Callable[..., Any]) -> Callable[..., Any]:
-    """`before` may return a function, which is then told whether `real` returned or raised."""
+class Preceded:
+    """Passes for a function or method: it binds, pickles and has attributes as that does.
 
-    @functools.wraps(real)
-    def wrapper(*arguments: Any, **options: Any) -> Any:
+    `before` may return a function, which is then told whether `real` returned or raised.
+    """
+
+    __slots__ = ("__wrapped__", "_before")
+
+    def __init__(self, real: Any, before: Callable[..., Any]) -> None:
+        self.__wrapped__, self._before = real, before
+
+    def __get__(self, instance: Any, kind: Any = None) -> Any:
+        real = self.__wrapped__
+        if not hasattr(type(real), "__get__"):
+            return real
+        bound = type(real).__get__(real, instance, kind)
+        if instance is None:  # libraries compare these to see what a subclass overrides
+            return bound
+        return Preceded(bound, functools.partial(self._before, instance))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return operator.getitem, ((self.__wrapped__,), 0)
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
         after, returned = None, False
         try:
-            after = before(*arguments, **options)
+            after = self._before(*arguments, **options)
         except Exception as fault:
             report.explain(fault)
         try:
-            result = real(*arguments, **options)
+            result = self.__wrapped__(*arguments, **options)
             returned = True
             return result
         except BaseException as error:
-            # From Python 3.11 on, this takes the wrapper out of the script's traceback.
+            # From Python 3.11 on, this takes this call out of the script's traceback.
             error.__traceback__ = getattr(error.__traceback__, "tb_next", None)
             raise
         finally:
@@ -68,18 +98,16 @@ def preceded(real: Callable[..., Any], before: Callable[..., Any]) -> Callable[.
             except Exception as fault:
                 report.explain(fault)
 
-    return wrapper
-
 
 def _function(owner: Any, name: str) -> Any:
-    """None unless a plain function can stand in for the attribute."""
+    """None unless the attribute is a function, or a method that can be replaced."""
     if not isinstance(owner, type):
         found = getattr(owner, "__dict__", {}).get(name)
         return found if callable(found) else None
     found = next((vars(kind)[name] for kind in owner.__mro__ if name in vars(kind)), None)
-    is_method = hasattr(type(found), "__get__") and not isinstance(found, staticmethod)
+    is_method = hasattr(type(found), "__get__")
     is_mutable = owner.__flags__ & 0x300 == 0x200  # a heap type, and not an immutable one
-    return found if is_mutable and is_method and callable(found) else None
+    return found if is_mutable and is_method else None
 
 
 def _set(owner: Any, name: str, value: Any) -> None:
@@ -88,5 +116,5 @@ def _set(owner: Any, name: str, value: Any) -> None:
         vars(owner)[name] = value
     elif value is not _ABSENT:
         type.__setattr__(owner, name, value)
-    elif name in vars(owner):
+    else:
         type.__delattr__(owner, name)

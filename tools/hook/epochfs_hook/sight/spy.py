@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any, Callable
 
@@ -12,7 +13,7 @@ from epochfs_hook.objects.members import follow, members, walk
 from . import arrays
 from .arrays import Array, Read
 from .layouts import Contiguous
-from .patches import Patches, preceded
+from .patches import Patches, Preceded
 
 torch = sys.modules["torch"]
 
@@ -125,20 +126,39 @@ def _extent(layout: Any, row: int, rows: int) -> tuple[int, int]:
 
 
 def _stand_in(array: Any, note: Callable[..., None]) -> Any:
-    """A view that hands all its work to the array, so that whatever comes of it is plain."""
+    """A view that hands all its work to the array, so that whatever comes of it is plain.
+
+    numpy makes further arrays of its class, as in zeros_like(). Those work on their own data.
+    """
+    ndarray: Any = type(array)
 
     def plain(value: Any) -> Any:
-        return array if value is view else value
+        if value is view:
+            return array
+        return ndarray.view(value, ndarray) if type(value) is kind else value
+
+    def indexer(value: Any) -> Any:
+        real = plain(value).__getitem__
+        return Preceded(real, functools.partial(note, array)) if value is view else real
+
+    def assign(value: Any, name: str, content: Any) -> None:
+        ndarray.__setattr__(value, name, content)
+        if value is view:
+            setattr(array, name, content)
 
     def ufunc(_: Any, function: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if "out" in options:
-            options["out"] = tuple(map(plain, options["out"]))
+        for name, value in options.items():
+            options[name] = tuple(map(plain, value)) if name == "out" else plain(value)
         return getattr(function, method)(*map(plain, inputs), **options)
 
     methods = {
-        "__getitem__": staticmethod(preceded(array.__getitem__, lambda key: note(array, key))),
-        "__getattribute__": staticmethod(array.__getattribute__),
+        "__module__": ndarray.__module__,  # by which torch knows what to turn into a tensor
+        "__getitem__": property(indexer),
+        "__getattribute__": lambda value, name: getattr(plain(value), name),
+        "__setattr__": assign,
+        "__repr__": lambda value: repr(plain(value)),
         "__array_ufunc__": ufunc,
     }
-    view = array.view(type("ndarray", (type(array),), methods))
+    view, kind = None, type("ndarray", (ndarray,), methods)
+    view = array.view(kind)
     return view
