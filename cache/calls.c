@@ -166,13 +166,18 @@ int efs_calls_read(struct efs_calls *calls, struct efs_node *file, uint64_t offs
                                        .purpose = EFS_GATHER_READ,
                                        .ready = on_gathered};
     struct efs_ahead *ahead = &calls->guesses->scheduler->ahead;
-    call->is_expected = efs_progress_expects(ahead, file, offset);
     call->begins_sample = efs_progress_begins_sample(ahead, file, offset);
     calls->awaited_samples += call->begins_sample;
-    if (calls->stopping)
+    if (calls->stopping) {
         finish(call, -EIO);
-    else if (!try_to_admit(call, efs_list_empty(&calls->unadmitted)))
+        return 0;
+    }
+    if (!try_to_admit(call, efs_list_empty(&calls->unadmitted)))
         efs_list_append(&calls->unadmitted, &call->in_unadmitted);
+    /* Only now, since the step that this retires may be all that holds the read's chunks. */
+    enum efs_foresight foresight = efs_progress_read(ahead, file, offset, length, now_us);
+    call->is_expected = foresight != EFS_UNFORESEEN;
+    efs_guesses_read(calls->guesses, file, offset, length, foresight, now_us);
     return 0;
 }
 

@@ -302,13 +302,8 @@ void efs_dataset_read(struct efs_dataset *d, struct efs_node *file, uint64_t off
     }
     length = efs_min(length, size_bytes - offset);
     efs_monitor_enter(&d->monitor);
-    uint64_t now_us = efs_now_us();
     d->reading = true;
-    int rc = efs_calls_read(&d->calls, file, offset, length, caller, now_us);
-    if (rc == 0 && d->running)
-        efs_guesses_read(&d->guesses, file, offset, length,
-                         efs_progress_read(&d->scheduler.ahead, file, offset, length, now_us),
-                         now_us);
+    int rc = efs_calls_read(&d->calls, file, offset, length, caller, efs_now_us());
     efs_monitor_leave(&d->monitor);
     if (rc < 0)
         caller->answer(caller->context, rc, NULL, 0);

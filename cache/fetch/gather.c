@@ -11,6 +11,7 @@ struct efs_slice {
     struct efs_gather *gather;
     struct efs_chunk *chunk; /* NULL for literal bytes */
     const uint8_t *literal;
+    bool is_shared;          /* another gather was waiting for the same bytes first */
     uint64_t offset, length; /* within the one or the other */
 };
 
@@ -69,7 +70,8 @@ static void on_chunk(struct efs_waiter *w, const struct efs_error *failure)
     } else if (slice->chunk->from_origin) {
         const struct efs_node *object = slice->chunk->entry.owner;
         g->missed = true;
-        g->origin_bytes += object->role == EFS_ROLE_VIEW ? 0 : slice_length(slice);
+        g->origin_bytes +=
+            object->role == EFS_ROLE_VIEW || slice->is_shared ? 0 : slice_length(slice);
     }
     if (failure || --g->missing == 0)
         g->ready(g, failure);
@@ -91,6 +93,8 @@ static bool add_slice(struct efs_fetcher *f, struct efs_gather *g, const struct 
         if (!chunk)
             return false;
         slice->chunk = chunk;
+        slice->is_shared = extent->object->role == EFS_ROLE_PLAIN &&
+                           !(efs_list_empty(&chunk->loaded) && efs_list_empty(&chunk->stored));
         chunk->readers += reading;
         if (g->due.plan)
             efs_due_extend(&chunk->asked_for, g->due);

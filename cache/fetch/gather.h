@@ -24,7 +24,7 @@ struct efs_gather {
     /* Called once, when all is there or anything has failed. It may release the gather. */
     void (*ready)(struct efs_gather *g, const struct efs_error *failure);
 
-    uint64_t origin_bytes; /* of the chunks that it waited for and that came from the source */
+    uint64_t origin_bytes; /* what came from the source for its sake */
     bool missed;           /* it waited for the source or the decoder */
 
     struct efs_slice *slices;

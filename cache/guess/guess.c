@@ -45,8 +45,10 @@ void efs_guesses_read(struct efs_guesses *g, struct efs_node *file, uint64_t off
         ahead->unread_fill_bytes = efs_less(ahead->unread_fill_bytes, length);
     struct efs_track track;
     if (guesses_across_files(g) && foresight == EFS_UNFORESEEN && offset == 0 &&
-        efs_kin_is_sample(file) && efs_tracks_note(&g->tracks, file, &track))
+        efs_kin_is_sample(file) && efs_tracks_note(&g->tracks, file, &track)) {
         efs_scans_begin(&g->scans, &track, now_us);
+        efs_scatter_excuse(&g->scatter, file);
+    }
 }
 
 void efs_guesses_missed(struct efs_guesses *g, struct efs_node *file, uint64_t offset,

@@ -75,7 +75,7 @@ bool efs_scatter_note(struct efs_scatter *s, struct efs_node *file, uint64_t off
     if (!is_new && !is_jump)
         return false;
     struct efs_miss *slot = &s->recent[s->misses++ % EFS_COUNT(s->recent)];
-    bool are_many = slot->file && now_us < slot->at_us + RECENT_US;
+    bool are_many = slot->at_us && now_us < slot->at_us + RECENT_US;
     *slot = (struct efs_miss){file, efs_kind_of(file), is_jump && is_new && file->jumps, now_us};
     if (is_jump && file->jumps < EFS_NODE_MAX_JUMPS)
         file->jumps++;
@@ -90,4 +90,13 @@ bool efs_scatter_note(struct efs_scatter *s, struct efs_node *file, uint64_t off
         return false;
     *out = area_around(s, file);
     return out->has_windows || efs_kin_is_sample(file);
+}
+
+void efs_scatter_excuse(struct efs_scatter *s, const struct efs_node *file)
+{
+    uint32_t kind = efs_kind_of(file);
+    for (size_t i = 0; i < EFS_COUNT(s->recent); i++) {
+        if (s->recent[i].kind == kind)
+            s->recent[i].at_us = 0;
+    }
 }

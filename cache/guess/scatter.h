@@ -32,4 +32,7 @@ struct efs_scatter {
 bool efs_scatter_note(struct efs_scatter *s, struct efs_node *file, uint64_t offset,
                       uint64_t length, uint64_t now_us, struct efs_area *out);
 
+/* The recent misses of files like this one were in an order after all. */
+void efs_scatter_excuse(struct efs_scatter *s, const struct efs_node *file);
+
 #endif

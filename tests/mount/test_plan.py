@@ -278,7 +278,7 @@ def test_warm_fills_the_cache_with_what_it_is_given(config, origin, nginx, mount
     first.kill()  # what warm has reported is committed
     fetched = len(server.data_requests())
 
-    second = mount(server.url)
+    second = mount(server.url, "--prefetch", "sequential")
     for name in [*(name for name in files if name.startswith("class1")), "large"]:
         assert read_plainly(second / name) == (origin / name).read_bytes()
     assert not any(request.body_bytes for request in server.data_requests()[fetched:])
