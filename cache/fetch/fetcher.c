@@ -102,7 +102,8 @@ static void finish_chunk(struct efs_fetcher *f, struct efs_chunk *chunk, struct 
      * once they are over the budget their chunks must go uncached. */
     bool filling = !efs_list_empty(&chunk->stored);
     bool crowded = urgent && !filling && f->chunks.busy_bytes > f->chunks.limit_bytes;
-    if (!chunk->on_disk && is_storable(f, object) && !crowded) {
+    if (!chunk->on_disk && is_storable(f, object) && !crowded &&
+        !(chunk->entry.number & EFS_SLIVER)) {
         chunk->write = (struct efs_store_write){.key = key_of(chunk, id, object->version),
                                                 .bytes = chunk->bytes,
                                                 .length = chunk->length,
@@ -211,7 +212,7 @@ static void read_source(struct transfer *t)
         .kind = EFS_REQUEST_READ,
         .path = t->path,
         .urgent = t->urgent,
-        .offset = first->entry.number * chunk_bytes,
+        .offset = efs_grid_chunk(t->object, first->entry.number).offset,
         .length = (t->count - 1) * chunk_bytes + last->length,
         .expected_size_bytes = t->object->size_bytes,
         .accept = on_headers,
@@ -220,9 +221,24 @@ static void read_source(struct transfer *t)
     t->fetcher->source->ops->submit(t->fetcher->source, &t->request);
 }
 
+static bool read_sliver(struct transfer *t, struct efs_chunk *sliver, struct efs_chunk_key key)
+{
+    uint64_t offset = efs_grid_chunk(t->object, key.index).offset;
+    key.index = efs_grid_index(t->object, offset);
+    struct efs_range whole = efs_grid_chunk(t->object, key.index);
+    uint8_t *bytes = malloc(whole.length);
+    bool found = bytes && efs_store_get(t->fetcher->store, &key, bytes, whole.length);
+    if (found)
+        memcpy(sliver->bytes, bytes + (offset - whole.offset), sliver->length);
+    free(bytes);
+    return found;
+}
+
 static bool read_disk(struct transfer *t, struct efs_chunk *chunk)
 {
     struct efs_chunk_key key = key_of(chunk, t->id, t->version);
+    if (key.index & EFS_SLIVER)
+        return read_sliver(t, chunk, key);
     return chunk->length == 0 ||
            efs_store_get(t->fetcher->store, &key, chunk->bytes, chunk->length);
 }
@@ -386,7 +402,8 @@ void efs_fetcher_dispatch(struct efs_fetcher *f, bool on_readers_thread)
 static bool can_take(const struct transfer *t, const struct efs_node *object, uint64_t index,
                      bool urgent)
 {
-    if (t->object != object || t->chunks[t->count - 1]->entry.number + 1 != index)
+    if (t->object != object || index & EFS_SLIVER ||
+        t->chunks[t->count - 1]->entry.number + 1 != index)
         return false;
     return t->urgent ? t->count < MAX_URGENT_BYTES / efs_grid_chunk_bytes(object)
                      : t->count < t->capacity && !urgent;

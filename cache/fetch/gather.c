@@ -77,9 +77,25 @@ static void on_chunk(struct efs_waiter *w, const struct efs_error *failure)
         g->ready(g, failure);
 }
 
-static bool add_slice(struct efs_fetcher *f, struct efs_gather *g, const struct part *part)
+/* The rest of a chunk is worth fetching only if the disk cache will keep it. */
+static void narrow_to_sliver(const struct efs_fetcher *f, struct part *part)
+{
+    struct efs_extent *extent = &part->extent;
+    struct efs_range chunk = efs_grid_chunk(extent->object, part->index);
+    if (extent->length == chunk.length ||
+        efs_chunks_find(&f->chunks, extent->object, part->index) ||
+        efs_fetcher_store_room(f) > f->transfers * EFS_CHUNK_BYTES + chunk.length)
+        return;
+    part->index =
+        efs_grid_sliver((struct efs_range){chunk.offset + extent->offset, extent->length});
+    extent->offset = 0;
+}
+
+static bool add_slice(struct efs_fetcher *f, struct efs_gather *g, struct part *part)
 {
     const struct efs_extent *extent = &part->extent;
+    if (g->is_lone && !g->file->layout)
+        narrow_to_sliver(f, part);
     struct efs_slice *slice = &g->slices[g->count];
     *slice = (struct efs_slice){.waiter.wake = on_chunk,
                                 .gather = g,
@@ -166,7 +182,12 @@ const struct iovec *efs_gather_view(struct efs_gather *g, size_t *count)
 bool efs_gather_has_reader(const struct efs_gather *g)
 {
     for (size_t i = 0; i < g->count; i++) {
-        if (g->slices[i].chunk && g->slices[i].chunk->readers > 0)
+        const struct efs_chunk *chunk = g->slices[i].chunk;
+        if (chunk && chunk->entry.number & EFS_SLIVER) {
+            uint64_t offset = efs_grid_chunk(g->file, chunk->entry.number).offset;
+            chunk = efs_chunks_find(chunk->set, g->file, efs_grid_index(g->file, offset));
+        }
+        if (chunk && chunk->readers > 0)
             return true;
     }
     return false;

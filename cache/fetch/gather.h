@@ -20,6 +20,7 @@ struct efs_gather {
     struct efs_node *file;
     uint64_t offset, length;
     enum efs_gather_purpose purpose;
+    bool is_lone;       /* nothing else in its chunks is wanted soon, and it begins on a page */
     struct efs_due due; /* the entry that it is for, if any */
     /* Called once, when all is there or anything has failed. It may release the gather. */
     void (*ready)(struct efs_gather *g, const struct efs_error *failure);

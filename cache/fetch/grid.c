@@ -30,8 +30,25 @@ static struct efs_range band_at(const struct efs_index_view *spec, uint64_t peri
     return (struct efs_range){offset, efs_min(length, efs_less(spec->size_bytes, offset))};
 }
 
+#define SLIVER_LENGTHS (EFS_CHUNK_BYTES / EFS_PAGE_BYTES)
+
+uint64_t efs_grid_sliver(struct efs_range range)
+{
+    return EFS_SLIVER + range.offset / EFS_PAGE_BYTES * SLIVER_LENGTHS +
+           (range.length - 1) / EFS_PAGE_BYTES;
+}
+
+static struct efs_range sliver_of(const struct efs_node *file, uint64_t index)
+{
+    uint64_t offset = (index - EFS_SLIVER) / SLIVER_LENGTHS * EFS_PAGE_BYTES;
+    uint64_t length = (index % SLIVER_LENGTHS + 1) * EFS_PAGE_BYTES;
+    return (struct efs_range){offset, efs_min(length, efs_less(file->size_bytes, offset))};
+}
+
 struct efs_range efs_grid_chunk(const struct efs_node *object, uint64_t index)
 {
+    if (index & EFS_SLIVER)
+        return sliver_of(object, index);
     struct efs_range whole = {0, object->size_bytes};
     if (object->role == EFS_ROLE_VIEW) {
         const struct efs_index_view *spec = efs_view_of(object)->spec;

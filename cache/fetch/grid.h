@@ -1,4 +1,4 @@
-/* How an object is cut into chunks. Pure, and part of the stored format.
+/* How an object is cut into chunks. Pure, and but for slivers part of the stored format.
  *
  * A plain file is read whole or in long runs, so its chunks are large. A container or a view is
  * read a row or a member at a time, so theirs are small. A view's chunks begin anew with each band:
@@ -30,6 +30,13 @@ uint64_t efs_grid_index(const struct efs_node *object, uint64_t offset);
 
 /* A chunk's bytes, by what is known of the object's size; none for an index that is skipped. */
 struct efs_range efs_grid_chunk(const struct efs_node *object, uint64_t index);
+
+/* A *sliver* is some pages of one chunk of a plain file, for a row that is all that anyone wants of
+ * it. It has an index of its own, which efs_grid_chunk() takes, and is never stored. */
+#define EFS_SLIVER (UINT64_C(1) << 63)
+
+/* `range` begins on a page, and lies within one chunk. */
+uint64_t efs_grid_sliver(struct efs_range range);
 
 /* The band of a view that holds a byte. */
 struct efs_range efs_grid_band(const struct efs_node *view, uint64_t offset);

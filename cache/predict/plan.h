@@ -52,8 +52,9 @@ struct efs_plan {
     unsigned loading;
     uint64_t lead_bytes, loading_bytes, loaded_bytes;
     uint64_t steps_since_marker, bytes_since_marker;
-    uint64_t thrift_bytes; /* what keeping an entry takes; 0 unless the plan is thrifty */
-    bool has_late_markers; /* a step may have `evict_at_us` */
+    struct efs_plan_entry last_row; /* the pages of the last part of a file that was started */
+    uint64_t thrift_bytes;          /* what keeping an entry takes; 0 unless the plan is thrifty */
+    bool has_late_markers;          /* a step may have `evict_at_us` */
 
     /* What is known of the reader. */
     uint64_t entries_read, entries_read_at_tick;

@@ -9,10 +9,10 @@
 /* Steps over a hole end as they start, so nothing else would bound the time under the lock. */
 #define MAX_BURST_STEPS 256
 
-/* The plans with work left. The idle ones together count for an eighth of one whose reader moves.
- */
+/* The plans with work left. The minor ones together count for an eighth of a major one. */
 struct census {
-    unsigned active, idle;
+    unsigned major, minor;
+    bool has_real_reader; /* of a plan that is no guess */
 };
 
 static bool is_idle(const struct efs_scheduler *s, const struct efs_plan *plan)
@@ -20,13 +20,29 @@ static bool is_idle(const struct efs_scheduler *s, const struct efs_plan *plan)
     return s->tick_us > plan->active_us + EFS_PLAN_IDLE_US;
 }
 
+static bool has_work(const struct efs_plan *plan)
+{
+    return efs_plan_queued(plan) > 0 || !efs_list_empty(&plan->steps);
+}
+
+/* A guess that took from a real plan would cause misses there, and so more guesses. */
+static bool is_minor(const struct efs_scheduler *s, const struct efs_plan *plan,
+                     struct census census)
+{
+    return is_idle(s, plan) || (census.has_real_reader && efs_plan_is_guess(plan));
+}
+
 static struct census take_census(const struct efs_scheduler *s)
 {
     struct census census = {0};
     efs_list_each (link, &s->ahead.plans) {
         const struct efs_plan *plan = efs_plan_of(link);
-        if (efs_plan_queued(plan) > 0 || !efs_list_empty(&plan->steps))
-            ++*(is_idle(s, plan) ? &census.idle : &census.active);
+        census.has_real_reader |= has_work(plan) && !is_idle(s, plan) && !efs_plan_is_guess(plan) &&
+                                  plan->kind != EFS_PLAN_FILL;
+    }
+    efs_list_each (link, &s->ahead.plans) {
+        if (has_work(efs_plan_of(link)))
+            ++*(is_minor(s, efs_plan_of(link), census) ? &census.minor : &census.major);
     }
     return census;
 }
@@ -40,8 +56,8 @@ struct share {
 static struct share share_of(const struct efs_scheduler *s, const struct efs_plan *plan,
                              struct census census)
 {
-    unsigned idle = efs_max(census.idle, 1), own = is_idle(s, plan) ? 1 : 8 * idle;
-    unsigned all = efs_max(8 * idle * census.active + census.idle, own);
+    unsigned minor = efs_max(census.minor, 1), own = is_minor(s, plan, census) ? 1 : 8 * minor;
+    unsigned all = efs_max(8 * minor * census.major + census.minor, own);
     struct share share = {
         .bytes = efs_min(s->limit_bytes * own / all, efs_thrift_lead_bytes(plan)),
         .requests = efs_max(s->ahead.fetcher->source->concurrency * own / all, 1),

@@ -392,6 +392,20 @@ static void choose_marker(struct efs_step *step, uint64_t share_bytes)
         plan->steps_since_marker = plan->bytes_since_marker = 0;
 }
 
+/* Whether it is a row far from the one before. Only a reader that reports can do without markers,
+ * whose reads would want whole chunks. */
+static bool is_lone_row(struct efs_step *step)
+{
+    struct efs_plan *plan = step->plan;
+    if (plan->kind != EFS_PLAN_FOLLOWED || !plan->ahead->pusher || !efs_step_is_partial(step))
+        return false;
+    struct efs_plan_entry last = plan->last_row;
+    if (step->first)
+        plan->last_row = (struct efs_plan_entry){step->file, step->offset, step->end};
+    return !step->first || last.file != step->file ||
+           step->offset - last.offset > last.end - last.offset;
+}
+
 int efs_step_start_next(struct efs_plan *plan, uint64_t share_bytes, uint64_t room_bytes)
 {
     struct efs_step *step = next_startable(plan);
@@ -413,6 +427,7 @@ int efs_step_start_next(struct efs_plan *plan, uint64_t share_bytes, uint64_t ro
         .offset = sized ? step->offset : 0,
         .length = length,
         .purpose = plan->kind == EFS_PLAN_FILL ? EFS_GATHER_FILL : EFS_GATHER_AHEAD,
+        .is_lone = sized && is_lone_row(step),
         .due = {plan->status.id, step->number},
         .ready = on_gathered,
     };

@@ -65,6 +65,20 @@ def test_examples_from_one_file_say_nothing_of_the_others():
     assert fit_places(dataset, {i: dataset[i] for i in range(3)}) is None
 
 
+def test_a_path_is_preferred_to_an_array_that_only_a_worker_has_opened(tmp_path):
+    class Shards:
+        def __init__(self):
+            self.files = [str(tmp_path / name) for name in ("ant", "bee", "cow", "dog")]
+            self.ends = [200, 450, 600, 900]
+            self.arrays = {}
+
+    worker = Shards()
+    worker.arrays = {n: np.memmap(worker.files[n], "u1", "w+", shape=(9, 4)) for n in range(3)}
+    places = {17: (0, 17), 333: (1, 133), 501: (2, 51)}
+    rule = fit_places(worker, {i: (worker.files[n], row) for i, (n, row) in places.items()})
+    assert rule.places(Shards(), [700]) == [(worker.files[3], 100)]
+
+
 @pytest.mark.parametrize("kind", ["memmap", "view", "h5py"])
 def test_files_that_are_known_only_by_open_arrays(tmp_path, kind):
     lengths = [50, 80, 33, 64, 71]

@@ -108,6 +108,33 @@ def test_random_requests_do_no_harm(seed, mounted, tmp_path):
     assert stats["peak_memory_bytes"] <= 4 * MIB
 
 
+@pytest.mark.parametrize("cache_mib", [0, 8])
+def test_scattered_rows_bring_only_their_pages_unless_the_cache_has_room(
+    cache_mib, tmp_path, nginx, mount
+):
+    rng = random.Random(cache_mib)
+    row_bytes, rows = 39_000, 800
+    content = rng.randbytes(row_bytes * rows)
+    (tmp_path / "origin").mkdir()
+    (tmp_path / "origin/rows").write_bytes(content)
+    url = nginx(tmp_path / "origin").url
+    mounted = mount(url, "--memory", "8M", "--cache-size", f"{cache_mib}M")
+    order = [row * row_bytes for row in rng.sample(range(rows), rows)]
+    plan = ask(mounted, OPEN, number=FOLLOWED)["plan"]
+    with open(mounted / "rows", "rb", buffering=0) as file:
+        for position in range(0, rows, 20):
+            offsets = order[position : position + 20]
+            records = b"".join(record("rows", at, row_bytes) for at in offsets)
+            ask(mounted, APPEND, plan, position, records)
+            settle(mounted)
+            for at in offsets:
+                same = os.pread(file.fileno(), row_bytes, at) == content[at : at + row_bytes]
+                assert same, f"the row at {at} has wrong bytes"
+    stats = mounted.stats()
+    assert stats["bytes_fetched"] <= 1.2 * len(content)
+    assert (stats["bytes_from_cache"] > 2 * MIB) == (cache_mib > 0)
+
+
 def test_a_thread_is_told_its_own_reads(tmp_path, mount):
     (tmp_path / "origin/d").mkdir(parents=True)
     odd = os.fsdecode(b'100% "\\\xff\n')

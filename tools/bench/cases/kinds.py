@@ -15,6 +15,7 @@ from bench.trial import JPEG_COUNT, SMALL_CACHE, Trial, load_into_page_cache
 
 SCRIPT = programs.ROOT / "tools/bench/scripts/kind_epoch.py"
 LEAST_SAMPLES = 128
+HDF5_SIEVE_BYTES = 64 << 10
 
 
 class Workload(NamedTuple):
@@ -22,6 +23,7 @@ class Workload(NamedTuple):
     reads: Sequence[str] = ("classes",)  # directories of samples, and files that are read whole
     make: Callable[[Path, int], Path] = layouts.annotated_jpegs
     samples: int = JPEG_COUNT
+    least_sample_bytes: int = 0  # that the script's library reads, however little is asked for
 
 
 class Prepared(NamedTuple):
@@ -39,7 +41,7 @@ def prepare(trial: Trial, workload: Workload) -> Prepared:
     paths = [root / name for name in workload.reads]
     samples = sum(load_into_page_cache(path).total_bytes for path in paths if path.is_dir())
     tables = sum(len(path.read_bytes()) for path in paths if path.is_file())
-    return Prepared(root, samples / count, tables)
+    return Prepared(root, max(samples / count, workload.least_sample_bytes), tables)
 
 
 def run_kind(
@@ -123,6 +125,8 @@ def case(name: str, title: str, *reads: str) -> Case:
     workload = Workload(name, reads or ("classes",))
     if "shards" in reads:
         workload = workload._replace(make=partial(layouts.shards, name.partition("-")[2]))
+    if "hdf5" in name:
+        workload = workload._replace(least_sample_bytes=HDF5_SIEVE_BYTES)
     contestant = partial(against_local, workload, options=SMALL_CACHE, follow=True)
     origin = Row("origin bytes over bytes read", f"{name}.origin_share", "{:.3f}x", at_most(1.10))
     return Case(name, title, {name: contestant}, [*ratio_rows(name, 0.90), origin])

@@ -19,6 +19,8 @@ _MAX_VISITS = 400
 _MAX_NUMBERS = 12
 _MAX_LISTED = 4  # a longer list holds samples, not columns or settings
 _NO_TABLES = re.compile("transform|pipeline|augment|tokenizer|processor|logger", re.IGNORECASE)
+# Workers often open their files late, so the main process would find none. A path is safer.
+OPEN_FILE_COST = 8
 
 
 class Term(NamedTuple):
@@ -107,7 +109,8 @@ class Holdings:
             if not frame and type(name) is str and _NO_TABLES.search(name):
                 continue
             self.visits += 1
-            term = holder.then("part", name, cost=cost + self._unused(name, depth))
+            extra = OPEN_FILE_COST if name == records.FILE else self._unused(name, depth)
+            term = holder.then("part", name, cost=cost + extra)
             if term.is_whole():
                 self._add(term, depth + 1, frame)
 

@@ -19,7 +19,7 @@ from epochfs_hook.objects.scalars import number, text
 from . import divisions
 from .formulas import DATASET, INDEX, evaluate
 from .hints import widths_in
-from .holdings import Holdings, Table, Term, is_dataset, table_of
+from .holdings import OPEN_FILE_COST, Holdings, Table, Term, is_dataset, table_of
 
 _MAX_WORK = 1200  # in look-ups, each for all the examples
 _MAX_STEPS = 3  # look-ups in a row within one dataset
@@ -235,7 +235,7 @@ class Survey:
                     del names[_MAX_LEADING_FIELDS:]  # a row of attributes, or a video's frames
                 for name in names[: max(0, _MAX_FIELDS - len(pending))]:
                     self._work += 1
-                    cost = 2 if name == records.FILE else 0.05 + depth  # workers open files late
+                    cost = OPEN_FILE_COST if name == records.FILE else 0.05 + depth
                     field = each.then("part", name, cost=cost)
                     if field.is_whole():
                         pending.append((field, depth + 1))

@@ -97,16 +97,17 @@ class Fitter:
         tracks = []
         for reads in _lines(examples, lambda read: read.array):
             layout = reads[0].array.layout
-            rule = layout and self._row_rule(list(examples), [r.row for r in reads], layout.rows)
+            rule = layout and self._row_rule(list(examples), reads, layout.rows)
             if layout and rule:
                 tracks.append(Track(layout, rule, max(read.rows for read in reads)))
         return tuple(tracks)
 
-    def _row_rule(self, indices: list[int], rows: list[int], of: int) -> Rule | None:
+    def _row_rule(self, indices: list[int], reads: list[Read], of: int) -> Rule | None:
+        rows = [read.row for read in reads]
         rule = fit(self._dataset, self._size, indices, rows, of)
         if rule is None or len(indices) >= min(_ENOUGH_FOR_A_LINE, self._size):
             return rule
-        if self._size > of:  # other samples may well read other files
+        if self._size * reads[0].rows > of:  # other samples may well read other files
             return None
         if rule.scale == 1 and (rule.shift == 0 or (len(indices) > 1 and not rule.table)):
             return rule
