@@ -8,6 +8,7 @@
 
 enum {
     MAX_PASSED_OVER = 4096,
+    READS_OF_A_GLANCE = 5, /* they earn nothing */
     /* The directory after the one that is being read may be another split, or another dataset. */
     ENTRIES_PAST_THE_BORDER = 16,
     /* Workers that are behind the one that was noticed come upon the same stretch of history. */
@@ -23,13 +24,19 @@ static bool is_idle(const struct efs_scheduler *s, const struct efs_plan *plan, 
     return s->tick_us > plan->active_us + for_us && !plan->stirred;
 }
 
+/* The plan's position lags a second or two behind a step that was passed unseen. */
+static uint64_t reader_entry(const struct efs_plan *plan)
+{
+    return efs_max(plan->frontier, efs_steps_position(plan));
+}
+
 static bool covers(const struct efs_scans *all, const struct efs_scan *scan,
                    const struct efs_track *track)
 {
     if (!scan->plan || scan->order != EFS_TRACK_HISTORY || track->order != EFS_TRACK_HISTORY ||
         efs_plan_finished(scan->plan) || is_idle(all->scheduler, scan->plan, EFS_PLAN_IDLE_US))
         return false;
-    uint64_t reader_at = scan->first_place + efs_steps_position(scan->plan);
+    uint64_t reader_at = scan->first_place + reader_entry(scan->plan);
     return track->place + PLACES_OF_STRAGGLERS >= reader_at && track->place < scan->place;
 }
 
@@ -55,7 +62,7 @@ void efs_scans_begin(struct efs_scans *all, const struct efs_track *track, uint6
     if (!scan)
         return;
     *scan = (struct efs_scan){.order = track->order,
-                              .reads_before = track->reads,
+                              .reads_before = efs_less(track->reads, READS_OF_A_GLANCE),
                               .first_place = track->place,
                               .place = track->place,
                               .kind = efs_kind_of(track->furthest),
@@ -69,8 +76,7 @@ void efs_scans_begin(struct efs_scans *all, const struct efs_track *track, uint6
 static bool may_enter(struct efs_scan *scan, const struct efs_node *node)
 {
     const struct efs_plan *plan = scan->plan;
-    if (scan->border != NO_BORDER &&
-        efs_max(plan->frontier, efs_steps_position(plan)) > scan->border) {
+    if (scan->border != NO_BORDER && reader_entry(plan) > scan->border) {
         scan->top = efs_walk_holder(scan->top, scan->cursor);
         scan->border = NO_BORDER;
     }
@@ -113,7 +119,7 @@ static void extend(const struct efs_scans *all, struct efs_scan *scan)
 {
     const struct efs_scheduler *s = all->scheduler;
     struct efs_plan *plan = scan->plan;
-    uint64_t position = efs_steps_position(plan), lead = plan->status.appended - position;
+    uint64_t position = reader_entry(plan), lead = plan->status.appended - position;
     uint64_t wanted =
         efs_policy_scan_entries(plan->pace, s->latency_us, scan->reads_before + plan->entries_read);
     if (plan->sealed || lead > wanted - wanted / 8)

@@ -44,6 +44,15 @@ static unsigned count_branches(const struct efs_scatter *s, const struct efs_nod
     return count;
 }
 
+static unsigned count_misses(const struct efs_scatter *s, const struct efs_node *file,
+                             uint64_t now_us)
+{
+    unsigned count = 0;
+    for (size_t i = 0; i < EFS_COUNT(s->recent); i++)
+        count += s->recent[i].file == file && now_us < s->recent[i].at_us + RECENT_US;
+    return count;
+}
+
 static unsigned count_returns(const struct efs_scatter *s, uint32_t kind)
 {
     unsigned count = 0;
@@ -79,13 +88,15 @@ bool efs_scatter_note(struct efs_scatter *s, struct efs_node *file, uint64_t off
     *slot = (struct efs_miss){file, efs_kind_of(file), is_jump && is_new && file->jumps, now_us};
     if (is_jump && file->jumps < EFS_NODE_MAX_JUMPS)
         file->jumps++;
-    s->streak = are_many ? s->streak + 1 : 0;
-    if (!are_many)
-        return false;
-    if (file->jumps == EFS_NODE_MAX_JUMPS && !file->filled) {
+    if (file->jumps == EFS_NODE_MAX_JUMPS && !file->filled &&
+        (are_many || count_misses(s, file, now_us) >= EFS_NODE_MAX_JUMPS)) {
+        s->streak++;
         *out = (struct efs_area){.top = file, .has_windows = true};
         return true;
     }
+    s->streak = are_many ? s->streak + 1 : 0;
+    if (!are_many)
+        return false;
     if (count_branches(s, NULL, slot->kind) < LEAST_FILES)
         return false;
     *out = area_around(s, file);

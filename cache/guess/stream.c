@@ -74,6 +74,9 @@ void efs_streams_note(struct efs_streams *all, struct efs_node *file, uint64_t o
                         efs_habit_is_whole(efs_habits_of(all->habits, efs_kind_of(file)));
     /* For one window of a mapping, the kernel reads around the fault and then once more. */
     uint64_t by_the_kernel = offset - item.offset < run_bytes ? length : 2 * length;
+    /* Where windows are read all over a file, some lie side by side by chance. */
+    if (file->jumps == EFS_NODE_MAX_JUMPS)
+        by_the_kernel = 8 * efs_max(length, EFS_MIB);
     bool in_order = begins_whole || (run_bytes >= EFS_CHUNK_BYTES && run_bytes > by_the_kernel);
     /* Only a reader that has gone from one row to the next is expected to go on to others. */
     bool crosses_rows = run_bytes >= EFS_CHUNK_BYTES && run_bytes > item.size_bytes;

@@ -6,6 +6,7 @@
 
 enum {
     LEAST_READS = 16,
+    LEAST_READS_IN_A_ROW = 8,
     LISTING_REACH = 32, /* files of the kind; workers overtake each other */
     SMALL_DIRECTORY = 128,
     NODES_SEARCHED = 128,
@@ -77,6 +78,7 @@ static struct efs_track *follow_listing(struct efs_tracks *t, struct efs_node *f
     search_listing(t, file, false, &best);
     if (!best.track)
         best.track = begin_track(t, EFS_TRACK_LISTING, file);
+    best.track->in_a_row = best.is_behind && best.distance == 1 ? best.track->in_a_row + 1 : 1;
     if (best.is_behind) {
         best.track->furthest = file;
         best.track->span += best.distance;
@@ -112,6 +114,8 @@ static bool is_straight(const struct efs_tracks *t, const struct efs_track *trac
 {
     uint64_t all_reads = t->clock - track->began + 1;
     bool is_dense = track->span <= track->reads + track->reads / 2;
+    if (track->in_a_row >= LEAST_READS_IN_A_ROW && all_reads <= 4 * track->reads)
+        return true;
     /* Of a listing that is read with gaps, the files in the gaps would be fetched in vain. */
     if (track->reads < LEAST_READS || (track->order == EFS_TRACK_LISTING && !is_dense))
         return false;

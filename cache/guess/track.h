@@ -17,6 +17,7 @@ struct efs_track {
     struct efs_node *first, *furthest;
     uint32_t place;       /* of `furthest`, in the history */
     uint64_t reads, span; /* how many files were read, and how many they lie among */
+    uint64_t in_a_row;    /* how many of the last were each the very next in the listing */
     uint64_t began, used; /* by the clock below */
 };
 

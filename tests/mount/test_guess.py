@@ -122,10 +122,30 @@ def test_looking_around_fetches_nothing_more(origin, remote):
     for command in (["ls", "-lR"], ["find"], ["du", "-s"]):
         subprocess.run([*command, mounted.path], check=True, stdout=subprocess.DEVNULL)
     assert settle(mounted)["bytes_fetched"] == 0
-    check(mounted, files, sorted(files)[:10] + list(files)[:10])
+    check(mounted, files, sorted(files)[:7] + list(files)[:10])
     for offset in (0, 63 * MIB, 5 * MIB, 40 * MIB, 17 * MIB):
         assert read_range(mounted / "large.bin", offset, 100) == bytes(100)
     assert settle(mounted)["bytes_guessed"] == 0
+
+
+def test_a_look_at_the_first_ten_files_fetches_as_many_again(origin, remote):
+    files = make_files(origin, 600, 1000)
+    mounted = remote()
+    check(mounted, files, sorted(files)[:10])
+    assert 0 < settle(mounted)["bytes_guessed"] <= 14 * 1000
+
+
+def test_a_scan_goes_on_past_a_file_that_the_page_cache_had(origin, remote):
+    files = make_files(origin, 1500, 500, directories=1)
+    mounted = remote(*NO_CACHE)
+    names = sorted(files)
+    for name in names[30:700:97]:
+        (mounted / name).read_bytes()
+    for number, name in enumerate(names):
+        assert (mounted / name).read_bytes() == files[name]
+        if number % 200 == 20:
+            settle(mounted)
+    assert mounted.stats()["bytes_fetched"] <= 1.05 * 1500 * 500
 
 
 def test_a_longer_look_costs_in_proportion(origin, remote):

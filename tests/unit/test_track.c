@@ -82,13 +82,13 @@ static void pools_that_scan_are_found_soon(void **state)
     (void)state;
     for (unsigned workers = 1; workers <= 32; workers *= 2) {
         begin_with_files(8000);
-        assert_in_range(reads_until_found(8000, workers, 250, &found), 16, 16 * workers);
+        assert_in_range(reads_until_found(8000, workers, 250, &found), 8, 16 * workers);
         assert_int_equal(found.order, EFS_TRACK_LISTING);
 
         begin_with_files(8000);
         for (unsigned at = 0; at < 8000; at += workers)
             shuffle(&order[at], workers, &random);
-        assert_in_range(reads_until_found(8000, 1, 1, &found), 16, 16 + 4 * workers);
+        assert_in_range(reads_until_found(8000, 1, 1, &found), 8, 16 + 4 * workers);
     }
 }
 
