@@ -2,7 +2,6 @@
 #include "fs/mount.h"
 
 #include <fcntl.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,13 +21,11 @@
 #define MAX_THREADS 16
 /* Cold reads are background requests, and the kernel's default lets only 12 be under way. */
 #define MAX_BACKGROUND 1024
-#define WIDE_READ_BYTES EFS_MIB
 #define WAKE_SIGNAL SIGUSR1
 
 struct efs_mount {
     struct efs_fs fs;
-    atomic_bool begun, closing;
-    sem_t first_answer; /* to INIT, which the kernel sends before all else */
+    atomic_bool closing;
     bool mounted;
     unsigned thread_count;
     pthread_t threads[MAX_THREADS];
@@ -87,8 +84,6 @@ static void *serve(void *argument)
         int rc = fuse_session_receive_buf(m->fs.session, &buffer);
         if (rc > 0) {
             fuse_session_process_buf(m->fs.session, &buffer);
-            if (!m->begun && !atomic_exchange(&m->begun, true))
-                sem_post(&m->first_answer);
         } else if (rc != -EINTR && rc != -EAGAIN) {
             kill(getpid(), SIGTERM); /* ends efs_mount_wait() */
             break;
@@ -196,31 +191,6 @@ static int start_threads(struct efs_mount *m, struct efs_error *err)
     return 0;
 }
 
-/* Large files read faster in larger pieces than the kernel's 128 KiB. Only root can ask for that,
- * and only after INIT, which lowers the value again. Inside a container, reading on past a row may
- * cost a band. */
-static void widen_reads(struct efs_mount *m, const struct efs_mount_config *config)
-{
-    struct timespec deadline = efs_timespec(efs_now_us() + EFS_SECOND);
-    struct statx status;
-    const struct efs_unpack_options *unpack = &config->dataset.unpack;
-    if (unpack->expand || unpack->flat_hdf5 || m->fs.root->layout ||
-        !(config->dataset.prefetch & EFS_PREFETCH_SEQUENTIAL) ||
-        config->dataset.memory_bytes < 64 * WIDE_READ_BYTES ||
-        efs_mount_is_descriptor(config->mountpoint) ||
-        sem_clockwait(&m->first_answer, CLOCK_MONOTONIC, &deadline) < 0 ||
-        statx(AT_FDCWD, config->mountpoint, AT_STATX_DONT_SYNC, 0, &status) < 0 ||
-        status.stx_dev_major != 0)
-        return;
-    char path[64];
-    snprintf(path, sizeof path, "/sys/class/bdi/0:%u/read_ahead_kb", status.stx_dev_minor);
-    FILE *setting = fopen(path, "we");
-    if (setting) {
-        fprintf(setting, "%u", (unsigned)(WIDE_READ_BYTES / EFS_KIB));
-        fclose(setting);
-    }
-}
-
 static void stop_threads(struct efs_mount *m)
 {
     m->closing = true;
@@ -254,10 +224,9 @@ static int open_parts(struct efs_mount *m, const struct efs_mount_config *config
     sigset_t signals = ending_signals();
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     if ((rc = new_session(m, config->allow_other, err)) < 0 ||
-        (rc = mount_session(m, config->mountpoint, err)) < 0 || (rc = start_threads(m, err)) < 0)
+        (rc = mount_session(m, config->mountpoint, err)) < 0)
         return rc;
-    widen_reads(m, config);
-    return 0;
+    return start_threads(m, err);
 }
 
 int efs_mount_open(const struct efs_mount_config *config, struct efs_mount **out,
@@ -266,7 +235,6 @@ int efs_mount_open(const struct efs_mount_config *config, struct efs_mount **out
     struct efs_mount *m = calloc(1, sizeof *m);
     if (!m)
         return efs_fail_memory(err);
-    sem_init(&m->first_answer, 0, 0);
     m->fs = (struct efs_fs){.uid = geteuid(),
                             .gid = getegid(),
                             .mounted_at = time(NULL),
@@ -305,6 +273,5 @@ void efs_mount_close(struct efs_mount *m)
         fuse_session_unmount(m->fs.session);
     if (m->fs.session)
         fuse_session_destroy(m->fs.session);
-    sem_destroy(&m->first_answer);
     free(m);
 }

@@ -95,11 +95,12 @@ def against_no_prefetch(workload: Workload, trial: Trial, *, planned: bool = Fal
         return epoch
 
     off, auto = both(trial, partial(run, "off"), partial(run, "auto"))
-    needed_bytes = off["origin_bytes"] * auto["samples"] / off["samples"]
+    share = auto["samples"] / off["samples"]
+    needed_bytes = off["origin_bytes"] * share
     return {
         "off_speed": speed(off),
         "speed": speed(auto),
-        "unread_mib": auto["unread_bytes"] / MIB,
+        "unread_mib": (auto["unread_bytes"] - off["unread_bytes"] * share) / MIB,
         "extra_mib": (auto["origin_bytes"] - needed_bytes) / MIB,
     }
 
@@ -113,7 +114,7 @@ def hopeless(name: str, title: str, workload: Workload, planned: bool = False) -
     rows = [
         Row("over --prefetch off", f"{name}.speed", "{:.3f}x", at_least(0.95), f"{name}.off_speed"),
         Row("  --prefetch off, samples/s", f"{name}.off_speed", "{:.0f}"),
-        Row("never read, by epochfs stats", f"{name}.unread_mib", "{:.1f} MiB", WASTE_LIMIT),
+        Row("extra bytes, by epochfs stats", f"{name}.unread_mib", "{:.1f} MiB", WASTE_LIMIT),
         Row("extra bytes, seen at the link", f"{name}.extra_mib", "{:.1f} MiB", WASTE_LIMIT),
     ]
     return Case(name, title, {name: partial(against_no_prefetch, workload, planned=planned)}, rows)
