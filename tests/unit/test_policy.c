@@ -2,8 +2,8 @@
 #include "tests/unit/scratch.h"
 
 #include "cache/fetch/fetcher.h"
-#include "cache/predict/policy.h"
 #include "cache/guess/trail.h"
+#include "cache/predict/policy.h"
 
 static void requests_outrun_the_reader_up_to_the_limit(void **state)
 {
