@@ -122,8 +122,8 @@ def test_scattered_rows_bring_only_their_pages_unless_the_cache_has_room(
     order = [row * row_bytes for row in rng.sample(range(rows), rows)]
     plan = ask(mounted, OPEN, number=FOLLOWED)["plan"]
     with open(mounted / "rows", "rb", buffering=0) as file:
-        for position in range(0, rows, 20):
-            offsets = order[position : position + 20]
+        for position in range(0, rows, 50):
+            offsets = order[position : position + 50]
             records = b"".join(record("rows", at, row_bytes) for at in offsets)
             ask(mounted, APPEND, plan, position, records)
             settle(mounted)

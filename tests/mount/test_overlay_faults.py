@@ -289,6 +289,7 @@ def test_pages_that_are_not_pushed_again_are_still_fetched_ahead(origin, overlay
     for name in files:
         read_plainly(mounted / name)
         evict(mounted / name)
+    wait_until(lambda: mounted.stats()["memory_bytes"] == 0, "the last read to let go")
     declare(mounted, files)
     wait_for(mounted, "bytes_fetched", 2 * 20 * 300 * KIB)
     before = settle(mounted)
