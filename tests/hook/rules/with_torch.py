@@ -26,6 +26,13 @@ whole = ConcatDataset([listed(rng, 200, "/a"), listed(rng, 300, "/b/c")])
 for order in (torch.randperm(500)[:400], torch.randperm(500)[:400].tolist()):
     check(Custom(400, lambda s, i: s.subset[i], subset=Subset(whole, order)))
 
+# The parts of a concatenation may be wrappers themselves.
+pool = listed(rng, 500, "/d")
+shuffled = torch.randperm(500).tolist()
+splits = [Subset(pool, shuffled[:200]), Subset(pool, shuffled[200:])]
+joined = ConcatDataset([Custom(len(s), lambda s, i: s.inner[i], inner=s) for s in splits])
+check(Custom(500, lambda s, i: s.inner[i], inner=Subset(joined, torch.randperm(500).tolist())))
+
 check(
     Custom(
         300,

@@ -132,10 +132,9 @@ class Survey:
         if number(key.term.values[0]) is not None:
             # A wrapper that holds a table or a number seldom passes the index on as it is.
             idle = not (key.used or key.derived) and bool(scope.tables or scope.numbers)
-            bisected = key.term.formula.operation in ("which", "within")
-            for inner in (
-                () if bisected else scope.datasets
-            ):  # those go to the part that they select
+            # What a bisection here has given goes to the part that it selects.
+            bisected = key.derived and key.term.formula.operation in ("which", "within")
+            for inner in () if bisected else scope.datasets:
                 self._enter(inner, key.term._replace(cost=key.term.cost + 2.5 * idle), key)
             if not key.derived and len(key.used) < 2 and _varies(key.term):
                 self._add_pairs(
