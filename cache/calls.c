@@ -97,6 +97,8 @@ static void on_gathered(struct efs_gather *g, const struct efs_error *failure)
     struct call *call = efs_container(g, struct call, gather);
     if (!failure && g->missed && !call->is_expected)
         efs_guesses_missed(call->calls->guesses, g->file, g->offset, g->length, efs_now_us());
+    else if (!failure && !call->is_expected)
+        efs_guesses_hit(call->calls->guesses, g->file, g->length);
     conclude(call, failure);
 }
 

@@ -40,15 +40,19 @@ void efs_guesses_read(struct efs_guesses *g, struct efs_node *file, uint64_t off
         return;
     efs_streams_note(&g->streams, file, offset, length, now_us);
 
-    struct efs_ahead *ahead = &g->scheduler->ahead;
-    if (file->filled || file->jumps == EFS_NODE_MAX_JUMPS)
-        ahead->unread_fill_bytes = efs_less(ahead->unread_fill_bytes, length);
     struct efs_track track;
     if (guesses_across_files(g) && foresight == EFS_UNFORESEEN && offset == 0 &&
         efs_kin_is_sample(file) && efs_tracks_note(&g->tracks, file, &track)) {
         efs_scans_begin(&g->scans, &track, now_us);
         efs_scatter_excuse(&g->scatter, file);
     }
+}
+
+void efs_guesses_hit(struct efs_guesses *g, const struct efs_node *file, uint64_t length)
+{
+    struct efs_ahead *ahead = &g->scheduler->ahead;
+    if (file->filled || file->jumps == EFS_NODE_MAX_JUMPS)
+        ahead->unread_fill_bytes = efs_less(ahead->unread_fill_bytes, length);
 }
 
 void efs_guesses_missed(struct efs_guesses *g, struct efs_node *file, uint64_t offset,

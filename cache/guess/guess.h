@@ -32,7 +32,9 @@ void efs_guesses_free(struct efs_guesses *g);
 void efs_guesses_read(struct efs_guesses *g, struct efs_node *file, uint64_t offset,
                       uint64_t length, enum efs_foresight foresight, uint64_t now_us);
 
-/* Call when a read that no plan foresaw has got its bytes from the source. */
+/* Call one of these when a read that no plan foresaw has got its bytes: from a cache, or from the
+ * source. */
+void efs_guesses_hit(struct efs_guesses *g, const struct efs_node *file, uint64_t length);
 void efs_guesses_missed(struct efs_guesses *g, struct efs_node *file, uint64_t offset,
                         uint64_t length, uint64_t now_us);
 

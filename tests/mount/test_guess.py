@@ -96,6 +96,18 @@ def test_scattered_windows_fill_their_files(shards, origin, remote):
     assert mounted.stats()["bytes_fetched"] <= stats["bytes_fetched"] + 2 * MIB <= 83 * MIB
 
 
+def test_misses_do_not_count_as_reads_of_what_was_filled(origin, remote):
+    origin.mkdir()
+    with open(origin / "large.bin", "wb") as file:
+        file.write(random.Random(0).randbytes(16 * MIB))
+        file.truncate(1024 * MIB)
+    mounted = remote("--cache-size", "8M", "--memory", "32M")
+    for offset in random.Random(1).sample(range(512 * MIB, 1000 * MIB, MIB), 80):
+        assert read_range(mounted / "large.bin", offset, 256 * KIB) == bytes(256 * KIB)
+    stats = settle(mounted)
+    assert stats["bytes_fetched_unread"] >= stats["bytes_guessed"] > 4 * MIB
+
+
 def test_a_fill_stops_when_the_cache_is_full(origin, remote):
     files = make_files(origin, 2000, 20_000)
     mounted = remote("--cache-size", "8M", "--memory", "8M")
