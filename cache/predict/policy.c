@@ -132,8 +132,9 @@ uint64_t efs_policy_keep_until(uint64_t entry, uint64_t horizon, uint64_t widest
                                uint64_t band)
 {
     /* That holds only if the bands take turns. All are decoded at the start, so their first
-     * stretches are spread evenly over the horizon, by the golden ratio. */
+     * stretches are spread evenly, by the golden ratio, over as much as fits the room. A band that
+     * is back after the start begins a full one. */
     uint64_t phase = band * UINT64_C(0x9e3779b97f4a7c15) >> 48;
-    uint64_t first_end = widest_horizon / 4 + (widest_horizon / 4 * 3 * phase >> 16);
-    return entry < first_end ? first_end : entry + horizon;
+    uint64_t first_end = widest_horizon / 4 + (widest_horizon / 2 * phase >> 16);
+    return entry < widest_horizon / 4 ? first_end : entry + horizon;
 }

@@ -95,7 +95,7 @@ static void bands_first_come_due_at_even_intervals(void **state)
     unsigned in_tenth[10] = {0};
     (void)state;
     for (uint64_t band = 7; band < 107; band++)
-        in_tenth[(efs_policy_keep_until(0, 4000, 4000, band) - 1000) / 300]++;
+        in_tenth[(efs_policy_keep_until(0, 4000, 4000, band) - 1000) / 200]++;
     for (size_t i = 0; i < EFS_COUNT(in_tenth); i++)
         assert_in_range(in_tenth[i], 8, 12);
 }
